@@ -1,0 +1,51 @@
+# Everything runs in a local virtual environment, which the first target that needs it makes.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := $(shell find mxstore -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]') setup.py
+
+.PHONY: build demo test test-interop lint bench clean
+.PRECIOUS: $(VENV)/has-%
+
+build: $(VENV)/built
+
+demo: build
+	$(BIN)/mxstore demo
+
+test: build $(VENV)/has-test
+	$(BIN)/python -m pytest -q --ignore=tests/interop $(ARGS)
+
+test-interop: build $(VENV)/has-test $(VENV)/has-interop
+	$(BIN)/python -m pytest -q tests/interop $(ARGS)
+
+lint: build $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(shell find mxstore tests -name '*.pyx' -o -name '*.pxd')
+	$(BIN)/mypy
+
+bench: build $(VENV)/has-bench
+	$(BIN)/python -m bench $(ARGS)
+
+clean:
+	rm -rf build dist *.egg-info $(VENV)/installed $(VENV)/built
+	find mxstore -name '*.so' -delete
+
+$(VENV)/ready:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q 'pip>=25.1'
+	touch $@
+
+# One dependency group of pyproject.toml.
+$(VENV)/has-%: pyproject.toml | $(VENV)/ready
+	$(BIN)/python -m pip install -q --group $*
+	touch $@
+
+$(VENV)/installed: $(VENV)/has-build
+	$(BIN)/python -m pip install -q --no-build-isolation --editable .
+	touch $@ $(VENV)/built
+
+$(VENV)/built: $(NATIVE) | $(VENV)/installed
+	test -z "$$(find $(NATIVE) -newer $@)" || $(BIN)/python setup.py -q build_ext --inplace
+	touch $@

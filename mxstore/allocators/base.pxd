@@ -1,0 +1,68 @@
+# The allocator interface. Outside extensions compile against this layout: it is final.
+
+cdef enum:
+    DEFAULT_ALIGNMENT = 64
+
+
+cdef struct Counters:
+    size_t num_allocs
+    size_t bytes_in_use
+    size_t peak_bytes_in_use
+    size_t largest_alloc_size
+
+
+cdef class Allocator:
+    cdef readonly str memory_space
+    cdef bint addressable    # The processor can read and write this memory space.
+    cdef bint native         # Neither it nor any upstream calls Python. See `adopt`.
+    cdef bint overridden     # A Python subclass defines `allocate` or `deallocate`.
+    cdef bint counts_itself  # It keeps `counters`; otherwise `acquire` and `release` do.
+    cdef Counters counters
+    cdef size_t pins         # Atomic. Live blocks that have no Python object to hold it.
+    cdef object __weakref__
+
+    # Implement these two. They run on any thread, with or without the GIL. `nbytes` is never 0
+    # and `alignment` is a power of two. NULL means no memory. `c_deallocate` is told the values
+    # that the block was allocated with, or the size that it was last resized to.
+    cdef void* c_allocate(self, size_t nbytes, size_t alignment) noexcept nogil
+    cdef void c_deallocate(self, void* ptr, size_t nbytes, size_t alignment) noexcept nogil
+
+    # Optional. By default: allocate, then clear.
+    cdef void* c_allocate_zeroed(self, size_t nbytes, size_t alignment) noexcept nogil
+    # Optional. Changes a block's size without moving it, or returns False and changes nothing.
+    cdef bint c_resize(
+        self, void* ptr, size_t nbytes, size_t new_nbytes, size_t alignment
+    ) noexcept nogil
+    # Optional. Gives back the memory behind part of a live block. True promises that the range
+    # is still usable and now reads as zero.
+    cdef bint c_release_pages(self, void* ptr, size_t nbytes) noexcept nogil
+
+
+# Call another allocator through these: they honour Python overrides and keep its statistics.
+cdef void* acquire(Allocator allocator, size_t nbytes, size_t alignment, bint zero) noexcept nogil
+cdef void release(Allocator allocator, void* ptr, size_t nbytes, size_t alignment) noexcept nogil
+cdef bint resize(
+    Allocator allocator, void* ptr, size_t nbytes, size_t new_nbytes, size_t alignment
+) noexcept nogil
+
+# Checks `upstream`, gives `adaptor` its memory space and its need for Python, and returns it.
+cdef Allocator adopt(Allocator adaptor, upstream)
+# After a NULL: raises what a Python allocator raised on this thread, unless it was MemoryError.
+cdef int raise_python_failure() except -1
+
+cdef size_t checked_size(size) except? 0
+cdef size_t checked_alignment(alignment) except 0
+
+
+# For counters that a lock guards.
+cdef inline void count_allocation(Counters* counters, size_t nbytes) noexcept nogil:
+    counters.num_allocs += 1
+    count_resize(counters, 0, nbytes)
+
+
+cdef inline void count_resize(Counters* counters, size_t nbytes, size_t new_nbytes) noexcept nogil:
+    counters.bytes_in_use += new_nbytes - nbytes
+    if counters.bytes_in_use > counters.peak_bytes_in_use:
+        counters.peak_bytes_in_use = counters.bytes_in_use
+    if new_nbytes > counters.largest_alloc_size:
+        counters.largest_alloc_size = new_nbytes

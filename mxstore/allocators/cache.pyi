@@ -1,0 +1,3 @@
+from mxstore.allocators.adaptor import Adaptor
+
+class PageCache(Adaptor): ...

@@ -1,0 +1,14 @@
+from typing import NamedTuple
+
+from mxstore.allocators.adaptor import Adaptor
+from mxstore.allocators.base import Allocator
+
+class Leak(NamedTuple):
+    ptr: int
+    nbytes: int
+    serial: int
+
+class DebugAllocator(Adaptor):
+    def __init__(self, upstream: Allocator) -> None: ...
+    def leaks(self) -> list[Leak]: ...
+    def check(self) -> None: ...

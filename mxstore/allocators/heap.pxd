@@ -1,0 +1,125 @@
+# Address ranges, split and coalesced. Nothing here reads or writes the memory that it describes,
+# and nothing here locks: the pool's lock guards all of it.
+#
+#   region  one allocation from the upstream
+#   span    a run of whole pages in a region
+#   dirty   free, and still backed by memory: the cache
+#   clean   free, backed by nothing, and known to read as zero
+#   tier    small and large requests have separate regions, so that neither pins the other's
+
+from libc.stdint cimport uint16_t, uint32_t, uint64_t, uintptr_t
+
+cdef enum:
+    PAGE_BITS = 12
+    PAGE = 4096
+    SMALL_TIER_MAX = 1048576   # 1 MiB
+    LARGE_REGION = 1073741824  # 1 GiB
+    BIN_WORDS = 5
+    BINS = 320
+
+cdef enum Tier:
+    SMALL_TIER
+    LARGE_TIER
+
+cdef enum SpanState:
+    DIRTY
+    CLEAN
+    BLOCK    # One live block.
+    SLAB     # Cut into slots of one size class.
+    PARKED   # Out of the bins but not live: just freed, or being given back.
+
+
+cdef struct Region:
+    uintptr_t start
+    size_t nbytes
+    size_t taken   # Bytes in spans that are not free.
+    Tier tier
+    bint broken    # Some of its huge pages were turned off.
+    Span* first
+    Region* next
+
+
+cdef struct Span:
+    uintptr_t start
+    size_t nbytes
+    SpanState state
+    uint32_t size_class    # SLAB
+    size_t block_nbytes    # BLOCK: as handed out. SLAB: of each slot.
+    uint16_t* free_slots   # SLAB: a stack of offsets, in units of 64 bytes.
+    uint32_t free_count    # SLAB
+    uint32_t slot_count    # SLAB
+    uint64_t holes         # SLAB: a bit for each page that was given back.
+    uintptr_t ptr          # BLOCK: as handed out.
+    Region* region
+    Span* below            # Neighbours in the region.
+    Span* above
+    Span* previous         # In a bin, or among a size class's slabs with room.
+    Span* next
+    Span* older            # DIRTY: in order of freeing.
+    Span* newer
+    bint wiped             # DIRTY: marked to read as zero in the child of the fork under way.
+
+
+cdef struct Bins:
+    uint64_t[BIN_WORDS] occupied
+    Span* heads[BINS]
+
+
+cdef struct Heap:  # Zeroed memory is an empty heap.
+    Bins[4] bins   # By tier, then dirty or clean.
+    Region* regions
+    Span* oldest
+    Span* newest
+    size_t[2] mapped  # By tier.
+    size_t taken
+    size_t dirty
+
+
+cdef struct Extent:
+    uintptr_t start
+    uintptr_t end
+
+
+cdef bint add_region(
+    Heap* heap, uintptr_t start, size_t nbytes, Tier tier, SpanState state
+) noexcept nogil
+# Forgets a region that the caller has unlinked, and frees the records of all its spans.
+cdef void forget_region(Heap* heap, Region* region) noexcept nogil
+
+# Returns a PARKED span of at least `nbytes` from a region of at most `max_region`, or NULL.
+# `stale` is set to cover the part that may not be zero.
+cdef Span* take_span(
+    Heap* heap, Tier tier, size_t nbytes, size_t max_region, Extent* stale
+) noexcept nogil
+# Takes a free span as it is.
+cdef void claim_span(Heap* heap, Span* span) noexcept nogil
+# Frees a taken span, as DIRTY or CLEAN. The record may be merged away.
+cdef void put_span(Heap* heap, Span* span, SpanState state) noexcept nogil
+# Cuts a taken span after `nbytes` and returns the upper part, taken too. NULL: no memory.
+cdef Span* split_span(Span* span, size_t nbytes) noexcept nogil
+# Joins the taken span above `span` to it.
+cdef void absorb_above(Span* span) noexcept nogil
+# Grows a taken span to at least `nbytes` with the free pages above it, if there are enough.
+cdef bint extend_span(Heap* heap, Span* span, size_t nbytes, Extent* stale) noexcept nogil
+cdef size_t largest_dirty_span(const Heap* heap) noexcept nogil
+
+
+cdef inline bint is_free(const Span* span) noexcept nogil:
+    return span != NULL and span.state <= CLEAN
+
+
+cdef inline void push_span(Span** head, Span* span) noexcept nogil:
+    span.previous = NULL
+    span.next = head[0]
+    if span.next != NULL:
+        span.next.previous = span
+    head[0] = span
+
+
+cdef inline void unlink_span(Span** head, Span* span) noexcept nogil:
+    if span.previous != NULL:
+        span.previous.next = span.next
+    else:
+        head[0] = span.next
+    if span.next != NULL:
+        span.next.previous = span.previous

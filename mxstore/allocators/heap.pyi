@@ -1,0 +1,1 @@
+# Native only: heap.pxd is the interface.

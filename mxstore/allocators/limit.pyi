@@ -1,0 +1,8 @@
+from mxstore.allocators.adaptor import Adaptor
+from mxstore.allocators.base import Allocator
+from mxstore.sizes import Size
+
+class LimitAllocator(Adaptor):
+    def __init__(self, upstream: Allocator, limit: Size) -> None: ...
+    @property
+    def limit(self) -> int: ...

@@ -1,0 +1,1 @@
+# Native only: pointer_table.pxd is the interface.

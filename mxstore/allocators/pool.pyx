@@ -1,0 +1,370 @@
+"""The pool: slots for small blocks, and spans cut to measure for large ones."""
+
+cimport cython
+from libc.stdint cimport SIZE_MAX, uintptr_t
+from libc.string cimport memset
+
+from mxstore.allocators.base cimport checked_size, count_allocation, count_resize
+from mxstore.allocators.cache cimport RECENT, cached_bytes, reserved_bytes, used_bytes
+from mxstore.allocators.demand cimport cache_bound, note_use
+from mxstore.allocators.heap cimport (
+    BLOCK,
+    DIRTY,
+    LARGE_TIER,
+    PAGE,
+    PARKED,
+    SLAB,
+    SMALL_TIER,
+    SMALL_TIER_MAX,
+    Extent,
+    Span,
+    Tier,
+    extend_span,
+    largest_dirty_span,
+    put_span,
+    split_span,
+    take_span,
+)
+from mxstore.allocators.page_map cimport ADDRESS_BITS, set_span_at, span_at
+from mxstore.allocators.slabs cimport (
+    SLOT_MAX,
+    SLOT_UNIT,
+    make_slab,
+    put_slot,
+    retire_slab,
+    size_class_of,
+    slab_nbytes,
+    slot_nbytes,
+    take_slot,
+)
+from mxstore.system.atomics cimport drop_lock, take_lock
+from mxstore.system.bits cimport excess, round_down, round_up
+
+from mxstore.allocators.stats import Stats
+
+cdef enum:
+    # An upstream that takes regions back only whole must not have a large one pinned by a block
+    # that is many times smaller.
+    MAX_REGION_RATIO = 8
+    # From here up, recycled pages are zeroed by giving them back: much of such an array may
+    # never be touched. It is also the size from which glibc always maps afresh.
+    LAZY_ZERO_MIN = 33554432  # 32 MiB
+
+
+cdef struct Request:
+    size_t nbytes      # As it will be handed out.
+    size_t alignment
+    int size_class     # -1 for a large block.
+    Tier tier
+    size_t span_nbytes
+    bint last_resort   # The upstream has refused: any free span will do.
+    Extent stale       # Out: the part that may not be zero.
+    bint faults        # Out: it took pages that the cache did not hold.
+
+
+@cython.no_gc_clear
+cdef class PoolAllocator(PageCache):
+    """Keeps freed memory for reuse. It takes pages from the kernel, or regions from `upstream`.
+
+    `max_cached`, a size, bounds the free memory that it keeps. By default that follows what the
+    program has lately used.
+    """
+
+    def __init__(self, upstream=None, *, max_cached=None):
+        self.open(upstream, SIZE_MAX if max_cached is None else checked_size(max_cached))
+        self.counts_itself = True
+
+    def stats(self):
+        take_lock(&self.lock)
+        self.coalesce_recent(0)
+        cdef Counters counters = self.counters
+        cdef size_t reserved = reserved_bytes(self)
+        cdef size_t largest = largest_dirty_span(&self.heap)
+        drop_lock(&self.lock)
+        limit = None if self.upstream is None else self.upstream.stats().bytes_limit
+        if self.paged and self.capacity != SIZE_MAX:
+            limit = self.capacity
+            largest = self.capacity - counters.bytes_in_use
+            reserved = min(reserved, self.capacity)
+        return Stats(
+            **counters, bytes_reserved=reserved, largest_free_block=largest, bytes_limit=limit
+        )
+
+    cdef void* serve(self, size_t nbytes, size_t alignment, bint zero) noexcept nogil:
+        return self.take(nbytes, alignment, zero, NULL)
+
+    cdef void c_deallocate(self, void* ptr, size_t nbytes, size_t alignment) noexcept nogil:
+        self.put(ptr, NULL)
+
+    cdef bint c_resize(
+        self, void* ptr, size_t nbytes, size_t new_nbytes, size_t alignment
+    ) noexcept nogil:
+        return self.stretch(ptr, new_nbytes, NULL)
+
+    cdef void* take(
+        self, size_t nbytes, size_t alignment, bint zero, Counters* tally
+    ) noexcept nogil:
+        cdef size_t padded = round_up(nbytes, alignment)
+        if padded - 1 >= SLOT_MAX or alignment > PAGE:
+            return take_slowly(self, nbytes, alignment, zero, tally)
+        cdef int size_class = size_class_of(padded)
+        take_lock(&self.lock)
+        cdef Span* slab = self.slabs.with_room[size_class]
+        if slab == NULL or not has_room(self, slab.block_nbytes):
+            drop_lock(&self.lock)
+            return take_slowly(self, nbytes, alignment, zero, tally)
+        cdef void* ptr = <void*>take_slot(&self.slabs, slab)
+        count_taken(self, slab.block_nbytes, tally)
+        drop_lock(&self.lock)
+        return memset(ptr, 0, nbytes) if zero else ptr
+
+    cdef bint put(self, void* ptr, Counters* tally) noexcept nogil:
+        cdef bint unsettled = False
+        take_lock(&self.lock)
+        cdef Span* span = live_span(self, ptr)
+        if span == NULL:
+            drop_lock(&self.lock)
+            return False
+        self.counters.bytes_in_use -= span.block_nbytes
+        if tally != NULL:
+            tally.bytes_in_use -= span.block_nbytes
+        if span.state == BLOCK:
+            park(self, span)
+            unsettled = note_release(self)
+        else:
+            put_slot(&self.slabs, span, <uintptr_t>ptr)
+            # A size class keeps its last slab, so that a loop does not remake it each time.
+            if span.free_count == span.slot_count and (
+                span.next != NULL or span.previous != NULL or self.demand.max_cached == 0
+            ):
+                retire_slab(&self.slabs, &self.heap, &self.pages, span)
+                unsettled = note_release(self)
+        drop_lock(&self.lock)
+        if unsettled:
+            self.settle()
+        return True
+
+    cdef bint stretch(self, void* ptr, size_t new_nbytes, Counters* tally) noexcept nogil:
+        cdef bint resized = False
+        take_lock(&self.lock)
+        cdef size_t reserved = reserved_bytes(self)
+        cdef Span* span = live_span(self, ptr)
+        if span != NULL and span.state == SLAB:
+            resized = span.block_nbytes // 2 < new_nbytes <= span.block_nbytes
+        elif span != NULL and new_nbytes > SLOT_MAX and new_nbytes >> ADDRESS_BITS == 0:
+            resized = resize_block(self, span, round_up(new_nbytes, SLOT_UNIT), tally)
+        cdef bint unsettled = note_release(self) or reserved_bytes(self) > reserved
+        drop_lock(&self.lock)
+        if unsettled:
+            self.settle()
+        return resized
+
+    cdef size_t size_of(self, void* ptr) noexcept nogil:
+        take_lock(&self.lock)
+        cdef Span* span = live_span(self, ptr)
+        cdef size_t nbytes = 0 if span == NULL else span.block_nbytes
+        drop_lock(&self.lock)
+        return nbytes
+
+
+def device_pool(str memory_space, size_t capacity):
+    """A pool that is a simulated device's memory.
+
+    As with a driver that maps physical pages on demand, capacity bounds the bytes in use and
+    address space is plentiful, so fragmentation costs none of it.
+    """
+    cdef PoolAllocator pool = PoolAllocator()
+    pool.memory_space = memory_space
+    pool.capacity = round_up(capacity, SLOT_UNIT)
+    return pool
+
+
+cdef void* take_slowly(
+    PoolAllocator pool, size_t nbytes, size_t alignment, bint zero, Counters* tally
+) noexcept nogil:
+    if (nbytes | alignment) >> ADDRESS_BITS:
+        return NULL
+    cdef Request request
+    cdef uintptr_t ptr = 0
+    cdef bint allowed
+    describe(&request, nbytes, alignment)
+    while True:
+        take_lock(&pool.lock)
+        allowed = has_room(pool, request.nbytes)
+        if allowed:
+            ptr = take_small(pool, &request) if request.size_class >= 0 else take_large(
+                pool, &request
+            )
+        if ptr != 0:
+            count_taken(pool, request.nbytes, tally)
+            note_use(&pool.demand, used_bytes(pool))
+        drop_lock(&pool.lock)
+        if ptr != 0:
+            break
+        if not allowed or request.last_resort:
+            return NULL
+        request.last_resort = not pool.grow(request.tier, request.span_nbytes)
+    if request.faults or not pool.ticking:
+        pool.settle()
+    if zero:
+        clear(pool, max(ptr, request.stale.start), min(ptr + nbytes, request.stale.end))
+    return <void*>ptr
+
+
+cdef inline void describe(Request* request, size_t nbytes, size_t alignment) noexcept nogil:
+    request.alignment = alignment
+    request.last_resort = request.faults = False
+    request.stale = Extent(0, SIZE_MAX)
+    if round_up(nbytes, alignment) <= SLOT_MAX and alignment <= PAGE:
+        request.size_class = size_class_of(round_up(nbytes, alignment))
+        request.nbytes = slot_nbytes(request.size_class)
+        request.span_nbytes = slab_nbytes(request.size_class)
+    else:
+        request.size_class = -1
+        request.nbytes = round_up(nbytes, SLOT_UNIT)
+        request.span_nbytes = round_up(nbytes, PAGE) + excess(alignment, PAGE)
+    request.tier = SMALL_TIER if request.span_nbytes < SMALL_TIER_MAX else LARGE_TIER
+
+
+cdef void clear(PoolAllocator pool, uintptr_t start, uintptr_t end) noexcept nogil:
+    if start >= end:
+        return
+    if end - start < LAZY_ZERO_MIN or not pool.c_release_pages(<void*>start, end - start):
+        memset(<void*>start, 0, end - start)
+
+
+# The rest runs with the pool's lock held.
+
+cdef inline bint has_room(PoolAllocator pool, size_t nbytes) noexcept nogil:
+    return nbytes <= pool.capacity - pool.counters.bytes_in_use
+
+
+cdef inline void count_taken(PoolAllocator pool, size_t nbytes, Counters* tally) noexcept nogil:
+    count_allocation(&pool.counters, nbytes)
+    if tally != NULL:
+        count_allocation(tally, nbytes)
+
+
+cdef inline Span* live_span(PoolAllocator pool, void* ptr) noexcept nogil:
+    cdef Span* span = span_at(&pool.pages, <uintptr_t>ptr)
+    if span == NULL:
+        return NULL
+    if span.state == SLAB:
+        return span if span.free_count < span.slot_count else NULL
+    return span if span.state == BLOCK and span.ptr == <uintptr_t>ptr else NULL
+
+
+cdef inline bint note_release(PoolAllocator pool) noexcept nogil:
+    """Returns whether the cache needs settling."""
+    note_use(&pool.demand, used_bytes(pool))
+    return cached_bytes(pool) > cache_bound(&pool.demand) or not pool.ticking
+
+
+cdef inline void park(PoolAllocator pool, Span* span) noexcept nogil:
+    if pool.recent_count == RECENT:
+        pool.coalesce_recent(RECENT - 1)
+    span.state = PARKED
+    pool.recent[pool.recent_count] = span
+    pool.recent_count += 1
+    pool.recent_bytes += span.nbytes
+
+
+cdef inline Span* unpark(PoolAllocator pool, const Request* request) noexcept nogil:
+    """The most recently freed block of this size, which is the likeliest to be in cache."""
+    cdef Span* span
+    cdef int index, later
+    for index in range(pool.recent_count - 1, -1, -1):
+        span = pool.recent[index]
+        if (
+            span.start + span.nbytes - span.ptr - request.nbytes < PAGE
+            and span.ptr & (request.alignment - 1) == 0
+        ):
+            pool.recent_count -= 1
+            pool.recent_bytes -= span.nbytes
+            for later in range(index, pool.recent_count):
+                pool.recent[later] = pool.recent[later + 1]
+            return span
+    return NULL
+
+
+cdef uintptr_t take_small(PoolAllocator pool, Request* request) noexcept nogil:
+    cdef Extent stale
+    cdef Span* slab = pool.slabs.with_room[request.size_class]
+    if slab == NULL:
+        slab = cut_span(pool, request, &stale)
+        if slab == NULL:
+            return 0
+        if not make_slab(&pool.slabs, &pool.heap, &pool.pages, slab, request.size_class):
+            request.last_resort = True
+            return 0
+    return take_slot(&pool.slabs, slab)
+
+
+cdef inline uintptr_t take_large(PoolAllocator pool, Request* request) noexcept nogil:
+    cdef Span* span = unpark(pool, request)
+    if span == NULL:
+        span = cut_block(pool, request)
+        if span == NULL:
+            return 0
+    span.state = BLOCK
+    span.block_nbytes = request.nbytes
+    return span.ptr
+
+
+cdef Span* cut_block(PoolAllocator pool, Request* request) noexcept nogil:
+    cdef Span* span = cut_span(pool, request, &request.stale)
+    if span == NULL:
+        return NULL
+    cdef uintptr_t ptr = round_up(span.start, request.alignment)
+    cdef size_t padding = round_down(ptr - span.start, PAGE)
+    cdef Span* upper = split_span(span, padding) if padding != 0 else NULL
+    if upper != NULL:
+        put_span(&pool.heap, span, DIRTY)
+        span = upper
+    span.ptr = ptr
+    cut_tail(pool, span, request.nbytes)
+    if not set_span_at(&pool.pages, ptr, span):
+        put_span(&pool.heap, span, DIRTY)
+        request.last_resort = True
+        return NULL
+    return span
+
+
+cdef Span* cut_span(PoolAllocator pool, Request* request, Extent* stale) noexcept nogil:
+    cdef size_t nbytes = request.span_nbytes
+    cdef size_t max_region = SIZE_MAX
+    if not pool.paged and request.tier == LARGE_TIER and not request.last_resort:
+        max_region = nbytes * MAX_REGION_RATIO
+    pool.coalesce_recent(0)
+    cdef size_t reserved = reserved_bytes(pool)
+    cdef Span* span = take_span(&pool.heap, request.tier, nbytes, max_region, stale)
+    if span == NULL and request.last_resort:
+        span = take_span(&pool.heap, <Tier>(1 - <int>request.tier), nbytes, max_region, stale)
+    request.faults = request.faults or span == NULL or reserved_bytes(pool) > reserved
+    return span
+
+
+cdef void cut_tail(PoolAllocator pool, Span* span, size_t nbytes) noexcept nogil:
+    cdef size_t needed = round_up(span.ptr + nbytes, PAGE) - span.start
+    cdef Span* tail = split_span(span, needed) if needed < span.nbytes else NULL
+    if tail != NULL:
+        put_span(&pool.heap, tail, DIRTY)
+
+
+cdef bint resize_block(
+    PoolAllocator pool, Span* span, size_t nbytes, Counters* tally
+) noexcept nogil:
+    cdef Extent stale = Extent(0, 0)
+    cdef size_t needed = round_up(span.ptr + nbytes, PAGE) - span.start
+    if not has_room(pool, excess(nbytes, span.block_nbytes)):
+        return False
+    if needed > span.nbytes:
+        pool.coalesce_recent(0)
+        if not extend_span(&pool.heap, span, needed, &stale):
+            return False
+    cut_tail(pool, span, nbytes)
+    count_resize(&pool.counters, span.block_nbytes, nbytes)
+    if tally != NULL:
+        count_resize(tally, span.block_nbytes, nbytes)
+    span.block_nbytes = nbytes
+    return True

@@ -1,0 +1,1 @@
+# Native only: slabs.pxd is the interface.

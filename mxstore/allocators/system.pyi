@@ -1,0 +1,6 @@
+from mxstore.allocators.base import Allocator
+
+class SystemAllocator(Allocator):
+    def __init__(self) -> None: ...
+
+class PageAllocator(Allocator): ...

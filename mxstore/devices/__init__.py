@@ -1,0 +1,1 @@
+"""Devices, their names, and the table of transfer managers."""

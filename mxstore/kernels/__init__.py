@@ -1,0 +1,1 @@
+"""The copy engine: plans, worker threads and SIMD kernels."""

@@ -1,0 +1,1 @@
+# Native only: blocks.pxd is the interface.

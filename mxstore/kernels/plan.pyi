@@ -1,0 +1,1 @@
+# Native only: plan.pxd is the interface.

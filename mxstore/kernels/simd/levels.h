@@ -1,0 +1,17 @@
+/* The tables that setup.py builds, and which of them this processor can run. */
+#include "kernels.h"
+
+extern const mx_kernels mx_kernels_portable;
+#ifdef __x86_64__
+extern const mx_kernels mx_kernels_avx2;
+#endif
+
+/* From the slowest up. NULL past the last that is supported. */
+static inline const mx_kernels *mx_supported_level(int index) {
+    if (index == 0) return &mx_kernels_portable;
+#ifdef __x86_64__
+    /* Every processor with AVX2 has F16C. */
+    if (index == 1 && __builtin_cpu_supports("avx2")) return &mx_kernels_avx2;
+#endif
+    return NULL;
+}

@@ -1,0 +1,140 @@
+"""Persistent worker threads, started on first need. OpenMP's would hang in a forked child."""
+
+from mxstore.system.atomics cimport (
+    Lock,
+    atomic_add,
+    atomic_load,
+    atomic_store,
+    atomic_swap_if,
+    drop_lock,
+    pause,
+    try_lock,
+)
+from mxstore.system.threads cimport sleep_while, start_thread, wake
+from mxstore.system.upkeep cimport IN_CHILD, ForkStage, Tenant, enroll
+
+import operator
+
+from mxstore.system.cgroup import usable_cores
+
+cdef enum:
+    MAX_THREADS = 256
+    SHARES_PER_THREAD = 16  # So that a thread that wakes late or is preempted holds up little.
+    SPINS = 2000            # Tens of microseconds, which is about what waking a thread takes.
+
+
+cdef struct Crew:
+    Lock lock          # Held by the caller whose job this is, and guards the plain fields.
+    size_t workers
+    Task task
+    void* context
+    size_t count
+    size_t share
+    size_t jobs        # Atomic from here on.
+    size_t open_seats
+    size_t handed_out
+    size_t finished
+
+
+cdef Crew crew
+cdef Tenant tenant
+cdef size_t chosen_threads = 0   # By the user, or 0.
+cdef size_t default_threads = 0  # 0 until it is needed.
+
+
+def set_num_threads(n):
+    """Sets how many threads a large copy may use, the caller's included."""
+    global chosen_threads
+    count = operator.index(n)
+    if not 1 <= count <= MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, got {count}")
+    chosen_threads = count
+
+
+def get_num_threads():
+    """How many threads a large copy may use: by default the usable cores, or 1 after a fork."""
+    return thread_count()
+
+
+cdef size_t thread_count() noexcept:
+    global default_threads
+    if default_threads == 0:
+        default_threads = min(usable_cores(), MAX_THREADS)
+    return chosen_threads or default_threads
+
+
+cdef void run_in_parallel(Task task, void* context, size_t count, size_t threads) noexcept nogil:
+    if threads < 2 or count < 2 or not try_lock(&crew.lock):
+        task(context, 0, 0, count)
+        return
+    while crew.workers < threads - 1 and start_thread(work_forever, NULL, "mxstore-copy"):
+        crew.workers += 1
+    cdef size_t seats = min(threads - 1, crew.workers)
+    crew.task = task
+    crew.context = context
+    crew.count = count
+    crew.share = max(count // (threads * SHARES_PER_THREAD), <size_t>1)
+    crew.handed_out = crew.finished = 0
+    atomic_store(&crew.open_seats, seats)
+    atomic_add(&crew.jobs, 1)
+    wake(&crew.jobs, seats)
+    do_shares(0)
+    # Taking the seats that are left means never waiting for a worker that has yet to wake.
+    while take_seat() != 0:
+        seats -= 1
+    cdef size_t finished = atomic_load(&crew.finished)
+    while finished != seats:
+        finished = await_change(&crew.finished, finished)
+    drop_lock(&crew.lock)
+
+
+cdef void* work_forever(void* unused) noexcept nogil:
+    cdef size_t jobs = atomic_load(&crew.jobs)
+    cdef size_t seat
+    while True:
+        seat = take_seat()
+        if seat != 0:
+            do_shares(seat)
+            atomic_add(&crew.finished, 1)
+            wake(&crew.finished, 1)
+        jobs = await_change(&crew.jobs, jobs)
+
+
+cdef size_t take_seat() noexcept nogil:
+    cdef size_t seat
+    while True:
+        seat = atomic_load(&crew.open_seats)
+        if seat == 0 or atomic_swap_if(&crew.open_seats, seat, seat - 1):
+            return seat
+
+
+cdef void do_shares(size_t seat) noexcept nogil:
+    cdef size_t begin
+    while True:
+        begin = atomic_add(&crew.handed_out, crew.share) - crew.share
+        if begin >= crew.count:
+            return
+        crew.task(crew.context, seat, begin, min(begin + crew.share, crew.count))
+
+
+cdef size_t await_change(size_t* counter, size_t value) noexcept nogil:
+    cdef int spins = 0
+    while atomic_load(counter) == value:
+        spins += 1
+        if spins < SPINS:
+            pause()
+        else:
+            sleep_while(counter, value)
+    return atomic_load(counter)
+
+
+cdef void on_fork(void* unused, ForkStage stage) noexcept nogil:
+    global default_threads
+    if stage == IN_CHILD:
+        crew.workers = 0
+        default_threads = 1  # Its siblings have the other cores.
+
+
+tenant.lock = &crew.lock
+tenant.on_fork = on_fork
+enroll(&tenant)

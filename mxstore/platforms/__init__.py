@@ -1,0 +1,21 @@
+"""Transfer managers: one for each platform, made on first use by a registered factory."""
+
+from mxstore.devices.managers import (
+    TransferManager,
+    register,
+    registered,
+    transfer_manager,
+    unregister,
+)
+from mxstore.platforms.generic import GenericTransferManager
+from mxstore.platforms.interpreter import InterpreterTransferManager
+
+__all__ = [
+    "GenericTransferManager",
+    "InterpreterTransferManager",
+    "TransferManager",
+    "register",
+    "registered",
+    "transfer_manager",
+    "unregister",
+]

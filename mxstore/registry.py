@@ -1,0 +1,93 @@
+"""The policy that every registry in mxstore shares."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
+
+# One lock for all registries, so that one fork handler covers them. It is reentrant because
+# the collector can run a finalizer that unregisters something in the middle of a change.
+lock = threading.RLock()
+os.register_at_fork(
+    before=lock.acquire,
+    after_in_parent=lock.release,
+    after_in_child=lock.release,
+)
+
+
+class Registration:
+    """What `register` returns. Used in a `with` block, it undoes the registration on exit."""
+
+    def __init__(self, undo: Callable[[], None]) -> None:
+        self._undo = undo
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo()
+
+
+class Registry(Generic[Key, Value]):
+    """A thread-safe table, in order of registration.
+
+    `kind` and `describe` word its errors. `on_change` runs under the lock after each change.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        describe: Callable[[Key], str] = repr,
+        on_change: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._kind = kind
+        self._describe = describe
+        self._on_change = on_change
+        self._entries: dict[Key, Value] = {}
+
+    def register(self, key: Key, value: Value, *, replace: bool = False) -> Registration:
+        with lock:
+            earlier = self._entries.get(key)
+            if earlier is not None and not replace:
+                raise ValueError(
+                    f"{self._kind} {self._describe(key)} is already registered, as {earlier!r}; "
+                    "pass replace=True to take its place"
+                )
+            self._entries[key] = value
+            self._on_change()
+        return Registration(lambda: self._restore(key, value, earlier))
+
+    def unregister(self, key: Key) -> None:
+        with lock:
+            # The name holds the value until the lock is released, since its finalizer may wait.
+            _removed = self.get(key)
+            del self._entries[key]
+            self._on_change()
+
+    def get(self, key: Key) -> Value:
+        try:
+            return self._entries[key]
+        except KeyError:
+            raise self.missing(self._describe(key)) from None
+
+    def items(self) -> list[tuple[Key, Value]]:
+        return list(self._entries.copy().items())
+
+    def missing(self, wanted: str) -> LookupError:
+        """The error for something that is not here, listing what is."""
+        known = ", ".join(self._describe(key) for key, _ in self.items()) or "none"
+        return LookupError(f"no {self._kind} {wanted} is registered (registered: {known})")
+
+    def _restore(self, key: Key, value: Value, earlier: Value | None) -> None:
+        with lock:
+            if self._entries.get(key) is not value:
+                return
+            if earlier is None:
+                self.unregister(key)
+            else:
+                self.register(key, earlier, replace=True)

@@ -1,0 +1,1 @@
+"""Everything that mxstore asks of the operating system and the processor."""

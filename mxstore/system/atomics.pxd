@@ -1,0 +1,18 @@
+cdef extern from "mxstore/system/atomics.h" nogil:
+    size_t atomic_load "mx_load"(const size_t* value)
+    void atomic_store "mx_store"(size_t* value, size_t next)
+    # These two return the new value.
+    size_t atomic_add "mx_add"(size_t* value, size_t amount)
+    size_t atomic_subtract "mx_subtract"(size_t* value, size_t amount)
+    bint atomic_swap_if "mx_swap_if"(size_t* value, size_t expected, size_t next)
+    void atomic_raise_to "mx_raise_to"(size_t* value, size_t least)
+    void pause "mx_pause"()
+
+    # Zeroed memory is an unlocked Lock. It is not reentrant. Never wait for the GIL, or run
+    # Python code, while holding one. Enroll it (upkeep.pxd) so that it survives fork.
+    ctypedef struct Lock "mx_lock":
+        int held
+
+    bint try_lock "mx_try_lock"(Lock* lock)
+    void take_lock "mx_take_lock"(Lock* lock)
+    void drop_lock "mx_drop_lock"(Lock* lock)

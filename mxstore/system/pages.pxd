@@ -1,0 +1,21 @@
+cdef extern from "mxstore/system/pages.h" nogil:
+    const size_t HUGE_PAGE "MX_HUGE_PAGE"
+    size_t page_size "mx_page_size"()
+
+    # The C library's heap. NULL on failure.
+    void* aligned_malloc "mx_aligned_malloc"(size_t nbytes, size_t alignment)
+    void aligned_free "mx_aligned_free"(void* block)
+
+    # Private zero pages that cost nothing until touched; NULL on failure. The kernel does not
+    # weigh an `unaccounted` mapping against the memory that the machine has.
+    void* map_pages "mx_map_pages"(size_t nbytes, size_t alignment, bint unaccounted)
+    void unmap_pages "mx_unmap_pages"(void* start, size_t nbytes)
+
+    # Gives private pages back. On success the whole range reads as zero.
+    bint discard_pages "mx_discard_pages"(void* start, size_t nbytes)
+    void advise_huge_pages "mx_advise_huge_pages"(void* start, size_t nbytes, bint wanted)
+    # While set, a forked child gets zero pages in place of a copy-on-write share.
+    bint wipe_on_fork "mx_wipe_on_fork"(void* start, size_t nbytes, bint wanted)
+
+    bint address_space_is_limited "mx_address_space_is_limited"()
+    size_t peak_resident_bytes "mx_peak_resident_bytes"()

@@ -1,0 +1,3 @@
+from mxstore.system.cgroup import MemoryGroup
+
+def follow(group: MemoryGroup | None) -> None: ...

@@ -1,0 +1,56 @@
+/* Native threads, waiting and time. threads.pxd has the contracts. */
+#ifndef MXSTORE_THREADS_H
+#define MXSTORE_THREADS_H
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+static inline int mx_start_thread(void *(*run)(void *), void *argument, const char *name) {
+    /* The thread inherits this mask, so the program's signals go to its own threads. */
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    pthread_t thread;
+    int started = pthread_create(&thread, NULL, run, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started) {
+        pthread_setname_np(thread, name);
+        pthread_detach(thread);
+    }
+    return started;
+}
+
+/* A futex is 32 bits wide: the low half of the counter. */
+static inline uint32_t *mx_low_half(size_t *counter) {
+    return (uint32_t *)counter + (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ && sizeof(size_t) == 8);
+}
+
+static inline void mx_sleep_while(size_t *counter, size_t value) {
+    syscall(SYS_futex, mx_low_half(counter), FUTEX_WAIT_PRIVATE, (uint32_t)value, NULL, NULL, 0);
+}
+
+static inline void mx_wake(size_t *counter, int threads) {
+    syscall(SYS_futex, mx_low_half(counter), FUTEX_WAKE_PRIVATE, threads, NULL, NULL, 0);
+}
+
+static inline void mx_sleep_ms(int milliseconds) {
+    struct timespec left = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+    while (nanosleep(&left, &left) != 0) {
+    }
+}
+
+static inline int64_t mx_monotonic_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+#endif

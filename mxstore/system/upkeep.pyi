@@ -1,0 +1,1 @@
+# Native only: upkeep.pxd is the interface.

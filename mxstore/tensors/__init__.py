@@ -1,0 +1,1 @@
+"""Storage handles, tensors and their layouts."""

@@ -1,0 +1,1 @@
+# Native only: block.pxd is the interface.

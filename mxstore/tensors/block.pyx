@@ -1,0 +1,105 @@
+"""The counted block behind handles, tensors and exports."""
+
+cimport cython
+from libc.stdint cimport uintptr_t
+
+from mxstore.allocators.gate cimport gate_allocate, gate_free, raise_refusal
+from mxstore.allocators.watchers cimport Refusal
+from mxstore.devices.device cimport host
+
+from mxstore.allocators.priority import checked_for_space
+
+cdef enum:
+    GIL_FREE_ZERO = 262144
+    ZERO_PIECE = 1048576
+
+
+@cython.no_gc_clear
+@cython.freelist(16)
+cdef class Block:
+    def __dealloc__(self):
+        give_back(self)
+
+
+@cython.no_gc_clear
+cdef class CollectableBlock(Block):
+    """A block of an allocator that is written in Python.
+
+    When the two die in one cycle, the collector may dismantle the allocator first, so the block
+    goes back earlier, among the finalizers. Only another finalizer can still reach it then.
+    """
+
+    def __del__(self):
+        give_back(self)
+
+
+cdef inline void give_back(Block block) noexcept:
+    if block.ptr != NULL and block.allocator is not None and not block.gone:
+        block.gone = True
+        gate_free(block.device.gate, block.ptr)
+
+
+cdef Block allocate_block(Device device, size_t nbytes, size_t alignment, bint zero, allocator):
+    cdef Allocator chosen = device.gate.winner
+    if allocator is not None:
+        chosen = checked_for_space(allocator, device.name)
+    elif chosen is None:
+        chosen = device.gate.registry.get()
+    cdef Block block
+    if chosen.native:
+        block = Block.__new__(Block)
+    else:
+        block = CollectableBlock.__new__(CollectableBlock)
+    block.nbytes = nbytes
+    block.alignment = alignment
+    block.device = device
+    block.allocator = chosen
+    if nbytes == 0:
+        return block
+    cdef Refusal why
+    cdef bint clears = zero and device.addressable
+    if clears and nbytes >= GIL_FREE_ZERO:
+        with nogil:
+            block.ptr = <char*>gate_allocate(
+                device.gate, <void*>chosen, nbytes, alignment, True, &why
+            )
+    else:
+        block.ptr = <char*>gate_allocate(device.gate, <void*>chosen, nbytes, alignment, clears, &why)
+    if block.ptr == NULL:
+        raise_refusal(device.gate, chosen, nbytes, why)
+    if zero and not clears:
+        upload_zeros(block)
+    return block
+
+
+cdef int upload_zeros(Block block) except -1:
+    cdef size_t piece = min(block.nbytes, <size_t>ZERO_PIECE)
+    cdef Block zeros = allocate_block(host, piece, 64, True, None)
+    for offset in range(0, block.nbytes, piece):
+        block.device.copy_bytes(
+            <uintptr_t>block.ptr + offset,
+            <uintptr_t>zeros.ptr,
+            min(piece, block.nbytes - offset),
+            to_device=True,
+        )
+    return 0
+
+
+cdef Block borrow_block(owner, char* ptr, size_t nbytes, bint readonly):
+    cdef Block block = Block.__new__(Block)
+    block.ptr = ptr if nbytes != 0 else NULL
+    block.nbytes = nbytes
+    block.alignment = max(<uintptr_t>ptr & -<uintptr_t>ptr, <uintptr_t>1)
+    block.device = host
+    block.owner = owner
+    block.readonly = readonly
+    return block
+
+
+cdef int require_host(Block block, error) except -1:
+    if not block.device.is_host:
+        raise error(
+            f"this memory is on {block.device.name}, which the host cannot read: "
+            "call .to('host') on the tensor first"
+        )
+    return 0

@@ -1,0 +1,3 @@
+from mxstore.tensors.tensor import Tensor
+
+def astensor(x: object, *, copy: bool | None = None) -> Tensor: ...

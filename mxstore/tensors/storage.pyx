@@ -1,0 +1,150 @@
+"""Handles on untyped memory."""
+
+cimport cython
+from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.stdint cimport uintptr_t
+
+from mxstore.allocators.base cimport DEFAULT_ALIGNMENT, checked_alignment, checked_size
+from mxstore.devices.device cimport device as find_device, host
+from mxstore.tensors.block cimport Block, allocate_block, require_host
+from mxstore.tensors.tensor cimport tensor_on
+
+import numpy as np
+
+from mxstore.dtypes import as_dtype
+from mxstore.sizes import format_size
+from mxstore.tensors.layouts import as_shape, dense_strides
+
+cdef object HOST_NAME = "host"
+cdef object USUAL_ALIGNMENT = DEFAULT_ALIGNMENT
+
+
+@cython.freelist(16)
+cdef class Storage:
+    """A handle on a block of memory. Make one with `alloc`.
+
+    The block goes back to its allocator when its last handle, tensor and export are gone.
+    """
+
+    cdef Block block  # None after `free`.
+    # Set by an export and never cleared: numpy.ndarray(buffer=s) ends its export at once, and
+    # trusts the handle to keep the memory.
+    cdef Block lent
+    cdef object __weakref__
+
+    def __init__(self):
+        raise TypeError("make a Storage with mxstore.alloc")
+
+    @property
+    def ptr(self):
+        """The block's address; 0 if it is empty."""
+        return <uintptr_t>block_of(self).ptr
+
+    @property
+    def nbytes(self):
+        return block_of(self).nbytes
+
+    @property
+    def alignment(self):
+        return block_of(self).alignment
+
+    @property
+    def device(self):
+        return block_of(self).device
+
+    @property
+    def allocator(self):
+        """The allocator that made the block, or None if it is another library's memory."""
+        return block_of(self).allocator
+
+    def free(self):
+        """Ends this handle. Tensors on the block stay valid, and a second call does nothing."""
+        self.block = None
+
+    def __enter__(self):
+        block_of(self)
+        return self
+
+    def __exit__(self, *exception):
+        self.block = None
+
+    def view(self, dtype, shape, *, offset=0):
+        """Returns a C-ordered tensor that starts `offset` bytes into the block.
+
+        Raises ValueError if it does not fit.
+
+        >>> alloc(64).view("float32", (2, 4), offset=32).strides
+        (16, 4)
+        """
+        cdef Block block = block_of(self)
+        element, lengths, start = as_dtype(dtype), as_shape(shape), checked_size(offset)
+        strides, nbytes = dense_strides(lengths, element.itemsize, "C")
+        if nbytes + start > block.nbytes:
+            raise ValueError(
+                f"{element}{list(lengths)} takes {nbytes} bytes, which at offset {start} "
+                f"does not fit in a storage of {block.nbytes}"
+            )
+        return tensor_on(block, start, element, lengths, strides)
+
+    def __array__(self, dtype=None, copy=None):
+        # Where the buffer is refused, NumPy would otherwise wrap the handle in an object array.
+        return np.array(self.view(np.uint8, self.nbytes), dtype=dtype, copy=copy)
+
+    def __getbuffer__(self, Py_buffer* buffer, int flags):
+        cdef Block block = block_of(self)
+        require_host(block, BufferError)
+        cdef void* data = block.ptr if block.ptr != NULL else <void*>block
+        placeholder = buffer.obj
+        PyBuffer_FillInfo(buffer, self, data, block.nbytes, block.readonly, flags)
+        Py_DECREF(placeholder)  # Cython put it there, and the call wrote over it.
+        self.lent = block
+        # A reference that the collector cannot see, so that the block outlives every finalizer
+        # that could reach the export.
+        Py_INCREF(block)
+        buffer.internal = <void*>block
+
+    def __releasebuffer__(self, Py_buffer* buffer):
+        Py_DECREF(<object>buffer.internal)
+
+    def __repr__(self):
+        cdef Block block = self.block
+        if block is None or block.gone:
+            return "<Storage, freed>"
+        return (
+            f"<Storage of {format_size(block.nbytes)} on {block.device.name} "
+            f"at {<uintptr_t>block.ptr:#x}>"
+        )
+
+
+def alloc(nbytes, device="host", *, alignment=DEFAULT_ALIGNMENT, zero=False, allocator=None):
+    """Returns `nbytes` (an int, or a size such as "512MiB") of memory on `device`.
+
+    `alignment` is any power of two. `allocator` takes the place of the registry's choice.
+    Raises OutOfMemoryError.
+
+    >>> with alloc("4KiB", alignment=4096) as storage:
+    ...     storage.ptr % 4096
+    0
+    """
+    cdef Storage storage = Storage.__new__(Storage)
+    storage.block = allocate_block(
+        host if device is HOST_NAME else find_device(device),
+        checked_size(nbytes),
+        <size_t>DEFAULT_ALIGNMENT if alignment is USUAL_ALIGNMENT else checked_alignment(alignment),
+        zero,
+        allocator,
+    )
+    return storage
+
+
+def storage_of(Block block not None):
+    cdef Storage storage = Storage.__new__(Storage)
+    storage.block = block
+    return storage
+
+
+cdef inline Block block_of(Storage storage):
+    if storage.block is None or storage.block.gone:
+        raise ValueError("this storage was freed, and cannot be used after free()")
+    return storage.block

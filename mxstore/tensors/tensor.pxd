@@ -1,0 +1,19 @@
+cimport numpy as cnp
+
+from mxstore.tensors.block cimport Block
+
+
+cdef class Tensor:
+    cdef Block block
+    # Holds the address, shape, strides and dtype, and does the arithmetic of views. It owns no
+    # memory and may point into a device, so it never leaves the tensor: see `array_on`.
+    cdef cnp.ndarray geometry
+    cdef object __weakref__
+
+
+cdef Tensor tensor_on(Block block, size_t offset, cnp.dtype dtype, tuple shape, tuple strides)
+# A tensor on `block` that is laid out as `array` is, at the same address.
+cdef Tensor tensor_like(Block block, cnp.ndarray array)
+# An array on the tensor's memory that keeps it alive, whichever device it is on. Only the copy
+# engine, and code that the device runs, may be given one for a device.
+cpdef cnp.ndarray array_on(Tensor tensor)

@@ -1,0 +1,293 @@
+"""A typed, strided view of a block."""
+
+cimport cython
+from cpython.buffer cimport PyObject_GetBuffer
+from cpython.object cimport PyTypeObject
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.stdint cimport uintptr_t
+
+from mxstore.allocators.base cimport DEFAULT_ALIGNMENT, checked_alignment
+from mxstore.devices.device cimport Device, device as find_device
+from mxstore.tensors.block cimport allocate_block, require_host
+
+import operator
+
+import numpy as np
+
+from mxstore.devices.managers import move
+from mxstore.dtypes import as_dtype
+from mxstore.errors import DeviceError
+from mxstore.tensors.layouts import as_shape, dense_strides, has_layout, layout_of
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    cnp.ndarray PyArray_NewFromDescr(
+        PyTypeObject* subtype, cnp.dtype descr, int rank, const cnp.npy_intp* shape,
+        const cnp.npy_intp* strides, void* data, int flags, void* unused,
+    )
+
+
+cdef long double[4] nowhere  # Given a null pointer, NumPy would allocate.
+
+
+@cython.no_gc_clear
+cdef class Tensor:
+    """An array on a device. Make one with `empty`, `zeros`, `astensor` or `Storage.view`."""
+
+    def __init__(self):
+        raise TypeError("make a Tensor with mxstore.empty, zeros, astensor or Storage.view")
+
+    @property
+    def shape(self):
+        return (<object>geometry_of(self)).shape
+
+    @property
+    def strides(self):
+        """In bytes."""
+        return (<object>geometry_of(self)).strides
+
+    @property
+    def dtype(self):
+        return geometry_of(self).descr
+
+    @property
+    def ndim(self):
+        return cnp.PyArray_NDIM(geometry_of(self))
+
+    @property
+    def size(self):
+        """The number of elements."""
+        return cnp.PyArray_SIZE(geometry_of(self))
+
+    @property
+    def nbytes(self):
+        """The bytes that its elements take, not counting gaps."""
+        return cnp.PyArray_NBYTES(geometry_of(self))
+
+    @property
+    def layout(self):
+        """The axes from minor to major, or None if the tensor has gaps, flips or repeats."""
+        return layout_of(self.shape, self.strides, self.dtype.itemsize)
+
+    @property
+    def ptr(self):
+        """The address of the first element; 0 if the storage is empty."""
+        cdef void* data = cnp.PyArray_DATA(geometry_of(self))
+        return 0 if self.block.ptr == NULL else <uintptr_t>data
+
+    @property
+    def device(self):
+        geometry_of(self)
+        return self.block.device
+
+    @property
+    def readonly(self):
+        return not cnp.PyArray_ISWRITEABLE(geometry_of(self))
+
+    @property
+    def storage(self):
+        """A new handle on the block that the tensor lies in."""
+        from mxstore.tensors.storage import storage_of  # Storage makes tensors: a cycle.
+
+        geometry_of(self)
+        return storage_of(self.block)
+
+    # Views
+
+    def __getitem__(self, index):
+        """A view, by NumPy's basic indexing: ints, slices, None and `...`."""
+        parts = [basic_index(part) for part in (index if isinstance(index, tuple) else (index,))]
+        if not any([part is Ellipsis for part in parts]):
+            parts.append(Ellipsis)  # Without it, NumPy would read a single element.
+        return tensor_like(self.block, geometry_of(self)[tuple(parts)])
+
+    def reshape(self, *shape):
+        """A view with another shape. Raises ValueError if the strides do not allow one."""
+        cdef cnp.ndarray geometry = geometry_of(self)
+        try:
+            return tensor_like(self.block, geometry.reshape(*shape, copy=False))
+        except ValueError as error:
+            if "copy" not in str(error):
+                raise
+        raise ValueError(
+            f"a tensor of shape {self.shape} and strides {self.strides} cannot be reshaped "
+            "without a copy: call .to(layout='C') first"
+        )
+
+    def transpose(self, *axes):
+        """A view with the axes in this order; by default, reversed."""
+        return tensor_like(self.block, geometry_of(self).transpose(*axes))
+
+    @property
+    def T(self):
+        return self.transpose()
+
+    def __len__(self):
+        return len(geometry_of(self))
+
+    def __iter__(self):
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self):
+        return bool(self.numpy())
+
+    # Moving
+
+    def to(self, device=None, *, dtype=None, layout=None, copy=None):
+        """Returns the tensor on `device` with `dtype` and `layout`; itself if nothing changes.
+
+        What is left as None stays as it is, though a copy of a tensor with gaps is in C order.
+        `copy=True` always copies, and `copy=False` raises ValueError if a copy is needed.
+        """
+        cdef cnp.ndarray geometry = geometry_of(self)
+        cdef Device target = self.block.device if device is None else find_device(device)
+        cdef cnp.dtype element = geometry.descr if dtype is None else as_dtype(dtype)
+        shape = self.shape
+        if (
+            not copy
+            and target is self.block.device
+            and element == geometry.descr
+            and (layout is None or has_layout(shape, self.strides, element.itemsize, layout))
+        ):
+            return self
+        if copy is not None and not copy:
+            raise ValueError("copy=False, but the device, dtype or layout would change")
+        if layout is None:
+            layout = "C" if cnp.PyArray_IS_C_CONTIGUOUS(geometry) else self.layout or "C"
+        moved = new_tensor(shape, element, target, layout, DEFAULT_ALIGNMENT, False, None)
+        try:
+            move(moved, self)
+            return moved
+        except BaseException:
+            # The traceback would keep it alive for as long as anyone keeps the exception.
+            moved.block = moved.geometry = None
+            raise
+
+    # Exports
+
+    def numpy(self, *, copy=None):
+        """A NumPy array on the same memory, or on a copy if `copy` is True.
+
+        Raises DeviceError unless the tensor is on the host.
+        """
+        geometry_of(self)
+        require_host(self.block, DeviceError)
+        return array_on(self.to(copy=True) if copy else self)
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+    def __getbuffer__(self, Py_buffer* buffer, int flags):
+        geometry_of(self)
+        require_host(self.block, BufferError)
+        placeholder = buffer.obj
+        try:
+            PyObject_GetBuffer(array_on(self), buffer, flags)
+        except ValueError as error:
+            raise BufferError(f"cannot export this {self.dtype} tensor: {error}") from None
+        Py_DECREF(placeholder)  # Cython put it there, and NumPy wrote over it.
+
+    def __repr__(self):
+        if self.block is None or self.block.gone:
+            return "<Tensor, freed>"
+        return f"<Tensor {self.dtype}{list(self.shape)} on {self.block.device.name}>"
+
+
+def empty(shape, dtype, device="host", *, layout="C", alignment=DEFAULT_ALIGNMENT, allocator=None):
+    """Returns a tensor whose contents are unspecified.
+
+    `layout` is "C", "F" or the axes from minor to major. Raises OutOfMemoryError.
+
+    >>> empty((2, 3), "bfloat16", layout="F").strides
+    (2, 4)
+    """
+    return new_tensor(
+        as_shape(shape), as_dtype(dtype), find_device(device), layout,
+        checked_alignment(alignment), False, allocator,
+    )
+
+
+def zeros(shape, dtype, device="host", *, layout="C", alignment=DEFAULT_ALIGNMENT, allocator=None):
+    """Like `empty`, with every byte zero. Fresh pages are left untouched."""
+    return new_tensor(
+        as_shape(shape), as_dtype(dtype), find_device(device), layout,
+        checked_alignment(alignment), True, allocator,
+    )
+
+
+def broadcast(Tensor tensor not None, shape):
+    """A read-only view that repeats `tensor` to fill `shape`, by NumPy's rules."""
+    return tensor_like(tensor.block, np.broadcast_to(geometry_of(tensor), shape))
+
+
+cdef Tensor new_tensor(
+    tuple shape, cnp.dtype dtype, Device device, layout, size_t alignment, bint zero, allocator
+):
+    strides, nbytes = dense_strides(shape, dtype.itemsize, layout)
+    cdef Block block = allocate_block(device, nbytes, alignment, zero, allocator)
+    return tensor_on(block, 0, dtype, shape, strides)
+
+
+cdef Tensor tensor_on(Block block, size_t offset, cnp.dtype dtype, tuple shape, tuple strides):
+    cdef cnp.npy_intp[64] lengths
+    cdef cnp.npy_intp[64] steps
+    cdef int axis
+    for axis in range(len(shape)):
+        lengths[axis] = shape[axis]
+        steps[axis] = strides[axis]
+    cdef void* data = <void*>nowhere if block.ptr == NULL else block.ptr + offset
+    cdef Tensor tensor = Tensor.__new__(Tensor)
+    tensor.geometry = new_array(dtype, len(shape), lengths, steps, data, not block.readonly)
+    tensor.block = block
+    return tensor
+
+
+cdef Tensor tensor_like(Block block, cnp.ndarray array):
+    cdef Tensor tensor = Tensor.__new__(Tensor)
+    tensor.geometry = alias(array)
+    tensor.block = block
+    return tensor
+
+
+cpdef cnp.ndarray array_on(Tensor tensor):
+    cdef cnp.ndarray array = alias(geometry_of(tensor))
+    cnp.set_array_base(array, tensor)
+    return array
+
+
+cdef inline cnp.ndarray geometry_of(Tensor tensor):
+    if tensor is None or tensor.block is None or tensor.block.gone:
+        raise ValueError("this tensor has no memory: it was freed, or never allocated")
+    return tensor.geometry
+
+
+cdef cnp.ndarray alias(cnp.ndarray array):
+    """A plain array with the same description, which keeps nothing alive."""
+    return new_array(
+        array.descr, cnp.PyArray_NDIM(array), cnp.PyArray_DIMS(array),
+        cnp.PyArray_STRIDES(array), cnp.PyArray_DATA(array), cnp.PyArray_ISWRITEABLE(array),
+    )
+
+
+cdef cnp.ndarray new_array(
+    cnp.dtype dtype, int rank, const cnp.npy_intp* shape, const cnp.npy_intp* strides,
+    void* data, bint writable,
+):
+    Py_INCREF(dtype)  # NumPy steals it.
+    return PyArray_NewFromDescr(
+        <PyTypeObject*>cnp.ndarray, dtype, rank, shape, strides, data,
+        cnp.NPY_ARRAY_WRITEABLE if writable else 0, NULL,
+    )
+
+
+cdef basic_index(part):
+    if part is None or part is Ellipsis or isinstance(part, slice):
+        return part
+    if not isinstance(part, (bool, np.bool_, np.ndarray)) and hasattr(part, "__index__"):
+        return operator.index(part)
+    raise IndexError(
+        f"a tensor takes ints, slices, None and ... as indices, not {type(part).__name__}, "
+        "which would need a copy: index .numpy() instead"
+    )

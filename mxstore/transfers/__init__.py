@@ -1,0 +1,1 @@
+"""Moving arrays, and trees of them, between devices."""

@@ -1,0 +1,72 @@
+"""Builds one extension per .pyx file, and the SIMD kernels once per instruction set."""
+
+import os
+import platform
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+PACKAGE = Path("mxstore")
+JOBS = min(8, os.cpu_count() or 1)
+
+# Fused multiply-add would make results depend on the instruction set.
+FLAGS = ["-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=off"]
+MACROS = [
+    ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+    ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+]
+DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False}
+
+SIMD_EXTENSION = "mxstore.kernels.dispatch"
+SIMD_SOURCE = str(PACKAGE / "kernels" / "simd" / "level.c")
+SIMD_LEVELS = {"portable": []}
+if platform.machine() == "x86_64":
+    SIMD_LEVELS["avx2"] = ["-mavx2", "-mf16c"]
+
+
+class BuildWithSimdLevels(build_ext):
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = self.parallel or JOBS
+
+    def build_extension(self, ext: Extension) -> None:
+        if ext.name == SIMD_EXTENSION:
+            ext.depends.append(SIMD_SOURCE)
+            ext.extra_objects = [self.compile_level(level) for level in SIMD_LEVELS]
+        super().build_extension(ext)
+
+    def compile_level(self, level: str) -> str:
+        (compiled,) = self.compiler.compile(
+            [SIMD_SOURCE],
+            output_dir=os.path.join(self.build_temp, level),
+            macros=[("MX_LEVEL", level)],
+            include_dirs=["."],
+            extra_postargs=FLAGS + SIMD_LEVELS[level],
+        )
+        return compiled
+
+
+def extension(source: Path) -> Extension:
+    return Extension(
+        ".".join(source.with_suffix("").parts),
+        [str(source)],
+        include_dirs=[".", numpy.get_include()],
+        define_macros=MACROS,
+        extra_compile_args=FLAGS,
+        extra_link_args=["-pthread"],
+    )
+
+
+if __name__ == "__main__":
+    setup(
+        cmdclass={"build_ext": BuildWithSimdLevels},
+        ext_modules=cythonize(
+            [extension(source) for source in sorted(PACKAGE.rglob("*.pyx"))],
+            build_dir="build/cython",
+            compiler_directives=DIRECTIVES,
+            nthreads=JOBS,
+        ),
+    )
