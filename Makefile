@@ -47,5 +47,5 @@ $(VENV)/installed: $(VENV)/has-build
 	touch $@ $(VENV)/built
 
 $(VENV)/built: $(NATIVE) | $(VENV)/installed
-	test -z "$$(find $(NATIVE) -newer $@)" || $(BIN)/python setup.py -q build_ext --inplace
+	@test -z "$$(find $(NATIVE) -newer $@)" || $(BIN)/python setup.py -q build_ext --inplace
 	touch $@

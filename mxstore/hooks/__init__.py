@@ -1,0 +1,1 @@
+"""Sends NumPy's and PyTorch's tensor memory through the host's gate."""

@@ -1,0 +1,63 @@
+"""The watcher behind `limit`."""
+
+from libc.stdint cimport SIZE_MAX, uintptr_t
+
+from mxstore.allocators.gate cimport Gate
+from mxstore.allocators.pointer_table cimport (
+    Entry,
+    PointerTable,
+    table_clear,
+    table_find,
+    table_pop,
+    table_put,
+    table_reserve,
+)
+from mxstore.allocators.watchers cimport BY_BUDGET, Refusal, Watcher
+
+
+cdef class Budget(Watcher):
+    """Refuses what would take the live bytes requested at `gate` since `start` past `limit`."""
+
+    cdef Gate gate
+    cdef PointerTable live
+    cdef size_t counted
+    cdef readonly size_t limit
+    # The latest refusal, if any: its size, and the bytes that were counted then.
+    cdef readonly size_t refused_nbytes
+    cdef readonly size_t refused_at
+
+    def __cinit__(self, Gate gate not None, size_t limit):
+        self.gate = gate
+        self.limit = limit
+
+    def __dealloc__(self):
+        table_clear(&self.live)
+
+    cdef bint has_room(
+        self, void* gate, size_t nbytes, uintptr_t replaced, Refusal* why
+    ) noexcept nogil:
+        if gate != <void*>self.gate:
+            return True
+        cdef Entry* old = table_find(&self.live, replaced)
+        cdef size_t others = self.counted - (0 if old == NULL else old.nbytes)
+        if others <= self.limit and nbytes <= self.limit - others:
+            return table_reserve(&self.live)
+        why[0] = Refusal(BY_BUDGET, self.limit, self.counted)
+        self.refused_nbytes = nbytes
+        self.refused_at = self.counted
+        return False
+
+    cdef void allocated(self, void* gate, uintptr_t ptr, size_t nbytes) noexcept nogil:
+        if gate == <void*>self.gate:
+            table_put(&self.live, Entry(ptr, nbytes, 0, NULL))
+            self.counted += nbytes
+
+    cdef bint freed(self, void* gate, uintptr_t ptr) noexcept nogil:
+        cdef Entry entry
+        if gate != <void*>self.gate or not table_pop(&self.live, ptr, &entry):
+            return False
+        self.counted -= entry.nbytes
+        return True
+
+    cdef size_t limit_on(self, void* gate) noexcept nogil:
+        return self.limit if gate == <void*>self.gate else SIZE_MAX

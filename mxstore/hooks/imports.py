@@ -1,0 +1,72 @@
+"""Runs a callback once a module has been imported, without importing it.
+
+This file imports only the standard library, so that it can be loaded ahead of mxstore.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+
+def when_imported(name: str, callback: Callable[[], None]) -> None:
+    """Calls `callback` right after the top-level module `name` is imported, or now if it is."""
+    if sys.modules.get(name) is not None:
+        importlib.import_module(name)  # Waits if another thread is still importing it.
+        callback()
+    else:
+        sys.meta_path.insert(0, _Finder(name, callback))
+
+
+class _Finder:
+    def __init__(self, name: str, callback: Callable[[], None]) -> None:
+        self.name = name
+        self.callback: Callable[[], None] | None = callback
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != self.name or self.callback is None:
+            return None
+        finders: list[Any] = list(sys.meta_path)
+        for finder in finders[finders.index(self) + 1 :]:
+            spec: ModuleSpec | None = getattr(finder, "find_spec", _nothing)(name, path, target)
+            if spec is not None:
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _Loader(spec, self)  # type: ignore[assignment]
+                return spec
+        return None
+
+    def fire(self) -> None:
+        # It stays on sys.meta_path: removing it would make another thread's import skip a finder.
+        callback, self.callback = self.callback, None
+        if callback is not None:
+            callback()
+
+
+class _Loader:
+    """Stands in for a module's loader until the module runs."""
+
+    def __init__(self, spec: ModuleSpec, finder: _Finder) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+        self._finder = finder
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._spec.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        self._finder.fire()
+
+
+def _nothing(*arguments: object) -> None:
+    return None

@@ -1,0 +1,115 @@
+"""NumPy's memory handler (NEP 49).
+
+A handler's capsule may hold arrays that NumPy's own handler made, and may outlive `uninstall`.
+So `realloc` and `free` always ask the gate first, and forward the pointers that it does not know.
+"""
+
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New, PyCapsule_SetPointer
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport SIZE_MAX
+from libc.string cimport memcpy, strcpy
+
+from mxstore.allocators.base cimport DEFAULT_ALIGNMENT
+from mxstore.allocators.gate cimport Gate, gate_allocate, gate_free, gate_resize, gate_size_of
+from mxstore.allocators.watchers cimport Refusal
+
+from mxstore.allocators.host import host_gate
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    ctypedef struct Functions "PyDataMemAllocator":
+        void* ctx
+        void* (*malloc)(void* ctx, size_t nbytes) noexcept nogil
+        void* (*calloc)(void* ctx, size_t count, size_t width) noexcept nogil
+        void* (*realloc)(void* ctx, void* ptr, size_t nbytes) noexcept nogil
+        void (*free)(void* ctx, void* ptr, size_t nbytes) noexcept nogil
+
+    ctypedef struct Handler "PyDataMem_Handler":
+        char[127] name
+        Functions allocator
+
+    PyObject* default_capsule "PyDataMem_DefaultHandler"
+    object set_handler "PyDataMem_SetHandler"(object capsule)
+
+
+cdef enum:
+    GIL_FREE_ZERO = 262144
+
+cdef Gate gate = host_gate
+Py_INCREF(gate)  # Arrays are freed until the very end of the process.
+
+cdef Handler original = (
+    <Handler*>PyCapsule_GetPointer(<object>default_capsule, "mem_handler")
+)[0]
+cdef Handler forwarding = original
+forwarding.allocator.realloc = reallocate
+forwarding.allocator.free = deallocate
+cdef Handler serving = forwarding
+serving.allocator.malloc = allocate
+serving.allocator.calloc = allocate_zeroed
+strcpy(serving.name, b"mxstore")
+
+
+def shared_capsule():
+    """NumPy's default capsule, which every thread starts with."""
+    return <object>default_capsule
+
+
+def private_capsule():
+    return PyCapsule_New(&forwarding, "mem_handler", NULL)
+
+
+def use_in_this_context(capsule):
+    set_handler(capsule)
+
+
+def point(capsule, bint serve):
+    """Makes the capsule take new arrays from the gate, or from NumPy's own handler."""
+    PyCapsule_SetPointer(capsule, &serving if serve else &forwarding)
+
+
+def is_served(cnp.ndarray array not None):
+    """Whether the array's memory came through the gate."""
+    return gate_size_of(gate, cnp.PyArray_DATA(array)) != 0
+
+
+cdef void* allocate(void* ctx, size_t nbytes) noexcept nogil:
+    cdef Refusal why
+    return gate_allocate(gate, NULL, nbytes or 1, DEFAULT_ALIGNMENT, False, &why)
+
+
+cdef void* allocate_zeroed(void* ctx, size_t count, size_t width) noexcept nogil:
+    cdef Refusal why
+    cdef void* ptr
+    if width != 0 and count > SIZE_MAX // width:
+        return NULL
+    cdef size_t nbytes = count * width or 1
+    if nbytes < GIL_FREE_ZERO:
+        return gate_allocate(gate, NULL, nbytes, DEFAULT_ALIGNMENT, True, &why)
+    with nogil:  # As NumPy's own handler does, let other threads run while it is cleared.
+        ptr = gate_allocate(gate, NULL, nbytes, DEFAULT_ALIGNMENT, True, &why)
+    return ptr
+
+
+cdef void* reallocate(void* ctx, void* ptr, size_t nbytes) noexcept nogil:
+    cdef size_t old_nbytes = gate_size_of(gate, ptr)
+    if old_nbytes == 0:
+        return original.allocator.realloc(ctx, ptr, nbytes)
+    if gate_resize(gate, ptr, nbytes or 1):
+        return ptr
+    cdef void* moved = allocate(ctx, nbytes)
+    if moved == NULL:
+        return ptr if nbytes <= old_nbytes else NULL
+    memcpy(moved, ptr, min(nbytes, old_nbytes))
+    gate_free(gate, ptr)
+    return moved
+
+
+cdef void deallocate(void* ctx, void* ptr, size_t nbytes) noexcept nogil:
+    # NumPy's `nbytes` is not always the size that was allocated, so the gate is not told it.
+    if not gate_free(gate, ptr):
+        original.allocator.free(ctx, ptr, nbytes)

@@ -1,0 +1,60 @@
+"""Switches PyTorch's CPU allocator, now or when PyTorch is imported."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from typing import Any
+
+from mxstore.hooks import torch_callbacks
+from mxstore.hooks.imports import when_imported
+from mxstore.registry import lock
+
+
+class TorchHook:
+    def __init__(self) -> None:
+        self._shim: Any = None
+        self._wanted = False
+        self._waiting = False
+        self._gave_up = False
+
+    def require(self) -> None:
+        """Imports PyTorch and attaches the shim, or raises ImportError or RuntimeError."""
+        torch = importlib.import_module("torch")
+        if self._shim is not None:
+            return
+        # Late, because most programs never need them.
+        import ctypes
+
+        from mxstore.hooks.torch_build import ShimError, load_shim
+
+        try:
+            shim = load_shim(torch)
+        except (ShimError, AttributeError) as error:
+            raise RuntimeError(f"mxstore cannot hook PyTorch's allocator: {error}") from None
+        if not shim.mxstore_attach(*map(ctypes.c_void_p, torch_callbacks.addresses())):
+            raise RuntimeError("mxstore cannot hook PyTorch's allocator: another library has")
+        self._shim = shim
+
+    def switch(self, on: bool) -> None:
+        self._wanted = on
+        if self._shim is not None:
+            self._shim.mxstore_serve(on)
+
+    def attach_when_imported(self) -> None:
+        if self._wanted and self._shim is None and not self._waiting and not self._gave_up:
+            self._waiting = True
+            when_imported("torch", self._on_import)
+
+    def _on_import(self) -> None:
+        self._waiting = False
+        if not self._wanted:
+            return
+        try:
+            self.require()
+        except RuntimeError as error:
+            self._gave_up = True
+            warnings.warn(f"{error}. PyTorch keeps its own allocator.", RuntimeWarning, stacklevel=2)
+        else:
+            with lock:
+                self.switch(self._wanted)
