@@ -1,0 +1,102 @@
+"""Replaces a file all at once, or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO, TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Yields a binary file that takes the place of `path` if the block ends without an error.
+
+    A symbolic link is followed, and an existing file hands on its permissions. A pipe or a device,
+    such as /dev/null, is written in place. Raises OSError, naming `path`.
+    """
+    name = os.fsdecode(path)
+    old = _existing(name)
+    try:
+        if old is None or stat.S_ISREG(old.st_mode):
+            with _renaming(name, old) as file:
+                yield file
+        else:
+            with open(name, "wb") as file:
+                yield file
+    except OSError as error:
+        if error.errno is not None and error.filename is None:
+            error.filename = name  # A failed write does not know it.
+        raise
+
+
+def check_writable(path: PathLike) -> None:
+    """Raises the OSError that `replacing(path)` would begin with, and changes nothing."""
+    name = os.fsdecode(path)
+    old = _existing(name)
+    if old is None or stat.S_ISREG(old.st_mode):
+        with _create_beside(os.path.realpath(name), name, 0o600) as file:
+            os.unlink(file.name)
+
+
+@contextlib.contextmanager
+def _renaming(name: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
+    target = os.path.realpath(name)
+    file = _create_beside(target, name, 0o666 if old is None else 0o600)
+    try:
+        with file:
+            if old is not None:
+                _copy_access(old, file.fileno())
+            yield file
+            if old is not None:
+                # Otherwise a power cut could keep the rename, and lose both versions' data.
+                file.flush()
+                os.fsync(file.fileno())
+        try:
+            os.replace(file.name, target)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, name) from None
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(file.name)
+        raise
+
+
+def _existing(name: str) -> os.stat_result | None:
+    """What is at the path now, if anything. Raises OSError if it may not be written over."""
+    try:
+        old = os.stat(name)
+    except FileNotFoundError:
+        if not os.path.basename(name):
+            raise
+        return None
+    if stat.S_ISDIR(old.st_mode):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), name)
+    if not os.access(name, os.W_OK):  # A rename would ask only the directory.
+        code = errno.EROFS if os.statvfs(name).f_flag & os.ST_RDONLY else errno.EACCES
+        raise OSError(code, os.strerror(code), name)
+    return old
+
+
+def _create_beside(target: str, name: str, mode: int) -> BinaryIO:
+    # Not tempfile: its files ignore the umask, which cannot be read without changing it.
+    directory = os.path.dirname(target)
+    temporary = os.path.join(directory, f".mxstore-{os.urandom(8).hex()}.tmp")
+    try:
+        return open(temporary, "xb", opener=lambda path, flags: os.open(path, flags, mode))
+    except OSError as error:
+        reason = f"{error.strerror} (cannot create a file in {directory})"
+        raise OSError(error.errno, reason, name) from None
+
+
+def _copy_access(old: os.stat_result, descriptor: int) -> None:
+    # Only root may set the owner, and some file systems have no owners or modes.
+    with contextlib.suppress(OSError):
+        os.fchown(descriptor, -1, old.st_gid)
+        os.fchown(descriptor, old.st_uid, -1)
+    with contextlib.suppress(OSError):
+        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
