@@ -1,0 +1,44 @@
+"""Tells a file's format from its first bytes."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from mxstore.errors import FormatError
+from mxstore.formats import npy, safetensors
+
+HEAD_BYTES = 256
+
+_PICKLE = "a pickle, such as an old PyTorch checkpoint, and loading one could run any code"
+_FOREIGN = {
+    b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull` to fetch the real file",
+    b"PK\x03\x04": "a zip archive, such as an .npz file or a PyTorch checkpoint",
+    b"PK\x05\x06": "an empty zip archive",
+    **{bytes([0x80, protocol]): _PICKLE for protocol in range(2, 6)},
+    b"\x1f\x8b": "compressed with gzip: decompress it first",
+    b"\x89HDF": "an HDF5 file",
+    b"GGUF": "a GGUF file",
+    b"<!doctype html": "a web page, perhaps from a failed download",
+    b"<html": "a web page, perhaps from a failed download",
+}
+
+
+def detect(head: bytes) -> Literal["safetensors", "npy"]:
+    """Takes up to HEAD_BYTES. Raises FormatError, saying what the file is instead if it can."""
+    if head.startswith(npy.MAGIC):
+        return "npy"
+    # Safetensors has no magic number, and its length can look like one: 640 starts like a pickle.
+    length = int.from_bytes(head[: safetensors.LENGTH_BYTES], "little")
+    opens_object = head[safetensors.LENGTH_BYTES :].lstrip().startswith(b"{")
+    if opens_object and length <= safetensors.MAX_HEADER_BYTES:
+        return "safetensors"
+    for magic, description in _FOREIGN.items():
+        if head.lower().startswith(magic.lower()):
+            raise FormatError(f"not a safetensors or .npy file: it is {description}")
+    if not head:
+        raise FormatError("the file is empty")
+    if len(head) <= safetensors.LENGTH_BYTES:
+        raise FormatError(f"truncated: the file ends at byte {len(head)}, before any header")
+    if opens_object:
+        return "safetensors"  # Its reader reports the oversized header.
+    raise FormatError(f"not a safetensors or .npy file: it starts with {head[:16]!r}")

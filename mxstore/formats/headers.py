@@ -1,0 +1,54 @@
+"""What a file's header says, in the terms that all formats share."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mxstore.errors import FormatError
+from mxstore.tensors.layouts import as_shape, dense_strides
+
+
+class Entry(NamedTuple):
+    """One tensor, as it lies in a file: without gaps, from byte `offset` of the file."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    offset: int
+    layout: str = "C"
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Header(NamedTuple):
+    entries: list[Entry]
+    metadata: dict[str, str]
+
+
+def checked_shape(name: str, shape: object, dtype: np.dtype[Any]) -> tuple[int, ...]:
+    """Returns a shape read from a file. Raises FormatError if no tensor could have it."""
+    if not isinstance(shape, list | tuple) or any(type(length) is not int for length in shape):
+        raise FormatError(f"the shape of {name!r} is not a list of integers: {shape!r:.80}")
+    try:
+        lengths = as_shape(shape)
+        dense_strides(lengths, dtype.itemsize, "C")
+    except (ValueError, OverflowError) as error:
+        raise FormatError(f"the shape of {name!r} is impossible: {error}") from None
+    return lengths
+
+
+def require_bytes(what: str, end: int, file_size: int) -> None:
+    if end > file_size:
+        raise FormatError(
+            f"truncated: {what} ends at byte {end:,}, but the file has {file_size:,} bytes"
+        )
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The same type in this machine's byte order."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
