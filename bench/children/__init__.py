@@ -1,0 +1,1 @@
+"""What runs inside a fresh process. A child prints JSON as its last line."""

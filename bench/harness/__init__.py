@@ -1,0 +1,1 @@
+"""What the questions share: rounds, timing, fresh processes and tables."""
