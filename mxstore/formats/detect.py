@@ -39,6 +39,6 @@ def detect(head: bytes) -> Literal["safetensors", "npy"]:
         raise FormatError("the file is empty")
     if len(head) <= safetensors.LENGTH_BYTES:
         raise FormatError(f"truncated: the file ends at byte {len(head)}, before any header")
-    if opens_object:
+    if opens_object and b"\0" in head[: safetensors.LENGTH_BYTES]:  # Text has no zeros.
         return "safetensors"  # Its reader reports the oversized header.
     raise FormatError(f"not a safetensors or .npy file: it starts with {head[:16]!r}")

@@ -90,6 +90,8 @@ def write_tensors(
 ) -> None:
     """`save`, calling `progress(done_bytes, total_bytes)` on this thread, from 0 to the total."""
     stem, extension = _split(os.fsdecode(path))
+    if extension == ".npz":
+        raise ValueError("cannot write .npz files: use .safetensors, or .npy for one array")
     if extension == ".npy" and not isinstance(tensors, Mapping):
         tensors = {stem: tensors}
     named = _as_tensors(tensors)
@@ -130,8 +132,6 @@ def _read_header(file: BinaryIO, name: str) -> Header:
 def _make_header(
     extension: str, tensors: dict[str, Tensor], metadata: Mapping[str, str]
 ) -> tuple[bytes, list[Entry]]:
-    if extension == ".npz":
-        raise ValueError("cannot write .npz files: use .safetensors, or .npy for one array")
     if extension != ".npy":
         return safetensors.make_header(tensors, metadata)
     if len(tensors) != 1:
