@@ -1,0 +1,59 @@
+import pytest
+import safetensors.torch
+import torch
+
+import mxstore as mxs
+
+DTYPES = [
+    torch.bool,
+    torch.uint8,
+    torch.int64,
+    torch.float16,
+    torch.bfloat16,
+    torch.float32,
+    torch.complex64,
+    torch.float8_e4m3fn,
+    torch.float8_e4m3fnuz,
+    torch.float8_e5m2,
+    torch.float8_e5m2fnuz,
+]
+
+
+def bits(tensor):
+    return tensor.contiguous().view(torch.uint8).numpy().tobytes()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_a_checkpoint_means_the_same_to_pytorch_in_both_directions(tmp_path, dtype):
+    original = torch.arange(12).reshape(3, 4).to(dtype)
+    safetensors.torch.save_file({"x": original}, tmp_path / "in.safetensors")
+    loaded = mxs.load(tmp_path / "in.safetensors")["x"]
+    assert f"torch.{loaded.dtype}" == str(dtype)
+    assert loaded.numpy().tolist() == original.tolist()
+    mxs.save(tmp_path / "out.safetensors", {"x": loaded.to("interpreter").T})
+    returned = safetensors.torch.load_file(tmp_path / "out.safetensors")["x"]
+    assert (returned.dtype, returned.shape, bits(returned)) == (dtype, (4, 3), bits(original.T))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_cast_on_load_gives_pytorchs_bits(tmp_path, dtype):
+    original = torch.randn(1500, 1501, generator=torch.Generator().manual_seed(0))
+    safetensors.torch.save_file({"x": original}, tmp_path / "in.safetensors")
+    loaded = mxs.load(tmp_path / "in.safetensors", "interpreter", float_dtype=dtype)["x"]
+    assert loaded.to("host").numpy().tobytes() == bits(original.to(dtype))
+
+
+def test_a_state_dict_is_saved_and_loads_back(tmp_path):
+    trained, fresh = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
+    mxs.save(tmp_path / "model.safetensors", trained.state_dict())
+    safetensors.torch.load_model(fresh, tmp_path / "model.safetensors")
+    assert torch.equal(fresh.weight, trained.weight)
+    assert torch.equal(fresh.bias, trained.bias)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_pickled_checkpoint_is_called_what_it_is(tmp_path, zipped):
+    path = tmp_path / "model.bin"
+    torch.save({"x": torch.ones(2)}, path, _use_new_zipfile_serialization=zipped)
+    with pytest.raises(mxs.FormatError, match="PyTorch checkpoint"):
+        mxs.load(path)
