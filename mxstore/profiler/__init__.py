@@ -1,0 +1,1 @@
+"""The allocation profiler: a recorder, its file format, and reports."""

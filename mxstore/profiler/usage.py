@@ -1,0 +1,114 @@
+"""Who holds memory: a recording's accounts, added up by the user's own line."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from mxstore.profiler.recording import Account, Frame, Recording
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """A line of the user's own, and the blocks that were allocated under it."""
+
+    filename: str
+    line: int
+    function: str
+    source: str
+    nbytes: int
+    count: int
+    stack: tuple[Frame, ...] = field(repr=False)
+    """The whole stack that holds the most of `nbytes`, outermost frame first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    nbytes: int
+    rss: int
+    """The process's resident memory: its highest for a peak, and its latest otherwise."""
+    sites: list[Site]
+    """The largest first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transfer:
+    """`start` and `duration` are in seconds; `filename` and `line` are the user's own."""
+
+    source: str
+    destination: str
+    nbytes: int
+    start: float
+    duration: float
+    thread: int
+    filename: str
+    line: int
+
+    @property
+    def direction(self) -> str:
+        return f"{self.source} -> {self.destination}"
+
+
+def peak_usage(recording: Recording, device: str | None = None) -> Usage:
+    if device is None:
+        sites = _sites(recording, None, lambda row: (row.peak_count, row.peak_bytes))
+    else:
+        sites = _sites(recording, device, lambda row: (row.device_peak_count, row.device_peak_bytes))
+    return _usage(sites, recording.process.peak_rss)
+
+
+def live_usage(recording: Recording, device: str | None = None) -> Usage:
+    sites = _sites(recording, device, lambda row: (row.live_count, row.live_bytes))
+    return _usage(sites, recording.process.end_rss)
+
+
+def churn(recording: Recording, device: str | None = None) -> list[Site]:
+    """Returns the sites by the bytes that they allocated and freed again."""
+    return _sites(
+        recording,
+        device,
+        lambda row: (row.total_count - row.live_count, row.total_bytes - row.live_bytes),
+    )
+
+
+def transfers(recording: Recording) -> list[Transfer]:
+    return [
+        Transfer(
+            source=row.source,
+            destination=row.destination,
+            nbytes=row.nbytes,
+            start=row.start / 1e9,
+            duration=row.duration / 1e9,
+            thread=row.thread,
+            filename=recording.site_of(row.stack).filename,
+            line=recording.site_of(row.stack).line,
+        )
+        for row in recording.transfers
+    ]
+
+
+def _usage(sites: list[Site], rss: int) -> Usage:
+    return Usage(nbytes=sum(site.nbytes for site in sites), rss=rss, sites=sites)
+
+
+def _sites(
+    recording: Recording, device: str | None, measure: Callable[[Account], tuple[int, int]]
+) -> list[Site]:
+    # By file and line, since a comprehension or a lambda is another function on the same line.
+    by_line: dict[tuple[str, int], list[tuple[int, int, int]]] = defaultdict(list)
+    for account in recording.accounts:
+        count, nbytes = measure(account)
+        if count and device in (None, recording.devices[account.device].name):
+            frame = recording.site_of(account.stack)
+            by_line[frame.filename, frame.line].append((nbytes, count, account.stack))
+    sites = [
+        Site(
+            **recording.site_of(max(shares)[2])._asdict(),
+            nbytes=sum(share[0] for share in shares),
+            count=sum(share[1] for share in shares),
+            stack=recording.frames_of(max(shares)[2]),
+        )
+        for shares in by_line.values()
+    ]
+    return sorted(sites, key=lambda site: (-site.nbytes, site.filename, site.line))
