@@ -13,8 +13,6 @@ import numpy as np
 from bench.children.arms import ARMS
 from bench.children.resident import peak_rss
 
-MIN_STEPS = 2
-
 
 def main(workload: str, arm: str, budget: float) -> None:
     module, name = workload.split(":")
@@ -23,7 +21,7 @@ def main(workload: str, arm: str, budget: float) -> None:
         step = prepare()
         step()
         steps, elapsed, started = 0, 0.0, time.perf_counter()
-        while steps < MIN_STEPS or elapsed < budget:
+        while not steps or elapsed < budget:
             # Were the last result kept, the first timed steps would need memory that the warm-up
             # never touched, and a short budget would measure those page faults.
             result = None

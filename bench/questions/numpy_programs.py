@@ -22,7 +22,7 @@ def run(options: Options) -> None:
     print_heading(
         "numpy",
         "The programs in bench/workloads/arrays.py, each arm in a fresh process: one warm-up step, "
-        f"then the mean of the steps in {BUDGET_SECONDS} s (two at least).",
+        f"then the mean of the steps that start within {BUDGET_SECONDS} s.",
     )
     workloads = options.select_cases(CASES)
     # The targets for the means say nothing about a subset.

@@ -18,8 +18,8 @@ def run(options: Options) -> None:
     print_heading(
         "torch",
         "The programs in bench/workloads/models.py, each arm in a fresh process: one warm-up step, "
-        f"then the mean of the steps in {BUDGET_SECONDS} s (two at least). Resident memory is the "
-        "main process's, without its DataLoader workers.",
+        f"then the mean of the steps that start within {BUDGET_SECONDS} s. Resident memory "
+        "is the main process's, without its DataLoader workers.",
     )
     workloads = options.select_cases(CASES)
     inference = [workload for workload in workloads if workload in MODELS]
