@@ -1,0 +1,39 @@
+"""The `mxstore` command. This is the one place where errors become messages and exit codes."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from mxstore.cli.arguments import UsageError, parse
+from mxstore.errors import DeviceError
+from mxstore.text import printable
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command. Returns 0, or 1 if the work failed, or 2 if the command line is wrong."""
+    try:
+        options = parse(sys.argv[1:] if arguments is None else arguments)
+        options.execute(options)
+    except UsageError as error:
+        return _fail(str(error), 2)
+    except OSError as error:
+        return _fail(_describe_os_error(error), 1)
+    except (ValueError, TypeError, MemoryError, DeviceError) as error:
+        return _fail(str(error) or type(error).__name__, 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 128 + signal.SIGINT)
+    return 0
+
+
+def _describe_os_error(error: OSError) -> str:
+    if error.strerror and isinstance(error.filename, str | bytes | os.PathLike):
+        return f"{os.fsdecode(error.filename)}: {error.strerror}"
+    return error.strerror or str(error)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"mxstore: {printable(message)}", file=sys.stderr)
+    return status

@@ -1,0 +1,63 @@
+"""`mxstore info`: the facts that decide how fast mxstore is here."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy._core import multiarray
+
+import mxstore
+from mxstore.cli.output import say
+from mxstore.devices.device import living_devices
+from mxstore.kernels.dispatch import simd_level
+from mxstore.sizes import format_size
+from mxstore.system.cgroup import memory_group
+
+HUGE_PAGE_MODES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def execute(options: argparse.Namespace) -> None:
+    for name, value in _facts():
+        say(f"{name:<14}{value}")
+
+
+def _facts() -> Iterator[tuple[str, str]]:
+    group = memory_group()
+    mxstore.device("interpreter")  # It is made on first use.
+    yield "mxstore", mxstore.__version__
+    yield "Python", platform.python_version()
+    yield "NumPy", np.__version__
+    yield "SIMD", simd_level()
+    yield "Threads", str(mxstore.get_num_threads())
+    yield "Huge pages", _huge_pages()
+    yield "Cgroup limit", "none" if group is None else format_size(group.limit)
+    yield "Platforms", ", ".join(mxstore.platforms.registered())
+    for device in living_devices():
+        yield "Device", _describe(device)
+
+
+def _huge_pages() -> str:
+    try:
+        selected = re.search(r"\[(\w+)\]", HUGE_PAGE_MODES.read_text())
+    except OSError:
+        selected = None
+    if selected is None:
+        return "unavailable"
+    wanted = getattr(multiarray, "_get_madvise_hugepage", lambda: True)()
+    return selected[1] if wanted else f"{selected[1]}, not requested (NUMPY_MADVISE_HUGEPAGE)"
+
+
+def _describe(device: mxstore.Device) -> str:
+    capacity = mxstore.stats(device).bytes_limit
+    memory = "" if capacity is None else f" ({format_size(capacity)})"
+    allocators = ", ".join(f"{entry.name} at {entry.priority}" for entry in device.allocators)
+    return f"{device}{memory}, allocators: {allocators}"

@@ -1,0 +1,146 @@
+"""`mxstore transfer`: a checkpoint goes to a device and back."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import mxstore
+from mxstore import Device, Tensor
+from mxstore.cli.arguments import checked_by
+from mxstore.cli.output import say, show_table
+from mxstore.cli.progress import progress_bar
+from mxstore.dtypes import as_float_dtype
+from mxstore.formats.atomic import check_writable
+from mxstore.formats.files import load_metadata, read_tensors, write_tensors
+from mxstore.formats.pieces import Progress
+from mxstore.sizes import format_size
+
+
+class _Stage(NamedTuple):
+    title: str
+    nbytes: int
+    seconds: float
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a safetensors or .npy file")
+    parser.add_argument(
+        "--to",
+        metavar="DEVICE",
+        type=checked_by(mxstore.device),
+        default="interpreter",
+        help="where the tensors go (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--dtype",
+        metavar="FLOAT_DTYPE",
+        type=checked_by(as_float_dtype),
+        help="cast the floating-point tensors to this type, such as bfloat16",
+    )
+    parser.add_argument("--out", metavar="FILE", help="write the tensors that come back here")
+
+
+def execute(options: argparse.Namespace) -> None:
+    round_trip(options.file, options.to, options.dtype, options.out)
+
+
+def round_trip(path: str, device: Device, dtype: np.dtype[Any] | None, out: str | None) -> None:
+    """Reads `path`, moves it to `device` and back, writes `out` if given, and prints a report."""
+    metadata = load_metadata(path)
+    if out is not None:
+        _check_output(out, dtype, metadata)
+    host = mxstore.device("host")
+    tensors: dict[str, Tensor] = {}
+    # With nowhere to go, the cast comes as the file is read, so that no tensor is there twice.
+    read_as = dtype if device.is_host else None
+    stages = [
+        _run_stage(
+            "read",
+            lambda bar: tensors.update(read_tensors(path, float_dtype=read_as, progress=bar)),
+        )
+    ]
+    if not device.is_host:
+        stages.append(_run_stage(f"to {device}", lambda bar: _move(tensors, device, dtype, bar)))
+        stages.append(_run_stage("to host", lambda bar: _move(tensors, host, None, bar)))
+    if out is not None:
+        stages.append(
+            _run_stage(
+                "write", lambda bar: write_tensors(out, tensors, metadata=metadata, progress=bar)
+            )
+        )
+    count = f"{len(tensors):,} tensor{'' if len(tensors) == 1 else 's'}"
+    say(f"{path}: {count}" + ("" if dtype is None else f", floating point cast to {dtype}"))
+    if out is not None:
+        say(f"Wrote {out}")
+    tensors.clear()
+    _show_stages(stages)
+    _show_devices([host] if device.is_host else [host, device])
+
+
+def _check_output(out: str, dtype: np.dtype[Any] | None, metadata: dict[str, str]) -> None:
+    """Fails now if the path is unwritable, or its format cannot hold the dtype or the metadata."""
+    check_writable(out)
+    sample = {"--dtype": mxstore.empty(0, "uint8" if dtype is None else dtype)}
+    with tempfile.TemporaryDirectory() as folder:
+        write_tensors(os.path.join(folder, os.path.basename(out)), sample, metadata=metadata)
+
+
+def _move(
+    tensors: dict[str, Tensor], device: Device, dtype: np.dtype[Any] | None, progress: Progress
+) -> None:
+    """Replaces the tensors one by one, so that each is freed as soon as it has moved."""
+    done, total = 0, sum(tensor.nbytes for tensor in tensors.values())
+    for name in tensors:
+        progress(done, total)
+        done += tensors[name].nbytes
+        tensors[name] = mxstore.transfer(tensors[name], device, float_dtype=dtype)
+    progress(done, total)
+
+
+def _run_stage(title: str, work: Callable[[Progress], None]) -> _Stage:
+    nbytes = 0
+    with progress_bar(title) as draw:
+
+        def progress(done: int, total: int) -> None:
+            nonlocal nbytes
+            nbytes = done
+            draw(done, total)
+
+        start = time.perf_counter()
+        work(progress)
+        return _Stage(title, nbytes, time.perf_counter() - start)
+
+
+def _show_stages(stages: list[_Stage]) -> None:
+    show_table(
+        ["Stage", "Size", "Time", "Throughput"],
+        [
+            [title, format_size(nbytes), f"{seconds * 1e3:,.1f} ms", _rate(nbytes, seconds)]
+            for title, nbytes, seconds in stages
+        ],
+    )
+
+
+def _rate(nbytes: int, seconds: float) -> str:
+    return f"{format_size(round(nbytes / seconds))}/s" if nbytes and seconds else "-"
+
+
+def _show_devices(devices: list[Device]) -> None:
+    rows = []
+    for device in devices:
+        stats = mxstore.stats(device)
+        sizes = (
+            stats.peak_bytes_in_use,
+            stats.largest_alloc_size,
+            stats.bytes_in_use,
+            stats.bytes_reserved,
+        )
+        rows.append([str(device), f"{stats.num_allocs:,}", *map(format_size, sizes)])
+    show_table(["Device", "Allocations", "Peak", "Largest", "In use", "Reserved"], rows)

@@ -1,0 +1,172 @@
+import contextlib
+import os
+import pty
+import re
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import mxstore as mxs
+from mxstore.cli import transfer
+
+METADATA = {"format": "pt", "note": "kept"}
+
+
+@pytest.fixture
+def arrays(tmp_path):
+    random = np.random.default_rng(0)
+    arrays = {
+        "weight": random.standard_normal((300, 200), np.float32),
+        "double": random.standard_normal(7),
+        "scalar": np.array(1.1, np.float32),
+        "empty": np.empty((0, 3), np.float32),
+        "ids": np.arange(2**40, 2**40 + 5),
+        "mask": np.tri(4, dtype=bool),
+    }
+    save_file(arrays, tmp_path / "in.safetensors", METADATA)
+    return arrays
+
+
+def contents(arrays):
+    return {name: (array.dtype, array.shape, array.tobytes()) for name, array in arrays.items()}
+
+
+@pytest.mark.parametrize("device", ["interpreter", "host"])
+@pytest.mark.parametrize("dtype", [None, "float16", "float64"])
+def test_only_floats_are_cast_and_metadata_is_kept(cli, arrays, device, dtype):
+    cast = ["--dtype", dtype] if dtype else []
+    status, _, errors = cli("transfer", "in.safetensors", "--to", device, *cast, "--out", "out")
+    assert (status, errors) == (0, "")
+    expected = {
+        name: array.astype(dtype) if dtype and array.dtype.kind == "f" else array
+        for name, array in arrays.items()
+    }
+    assert contents(load_file("out")) == contents(expected)
+    with safe_open("out", "numpy") as file:
+        assert file.metadata() == METADATA
+
+
+def test_a_file_can_be_cast_in_place(cli, arrays):
+    assert cli("transfer", "in.safetensors", "--dtype=bfloat16", "--out=in.safetensors")[0] == 0
+    weight = load_file("in.safetensors")["weight"]
+    assert weight.tobytes() == arrays["weight"].astype(ml_dtypes.bfloat16).tobytes()
+
+
+def test_npy_files_work_too(cli, arrays):
+    np.save("in.npy", arrays["weight"].T)
+    assert cli("transfer", "in.npy", "--dtype", "float16", "--out", "out.npy")[0] == 0
+    np.testing.assert_array_equal(np.load("out.npy"), arrays["weight"].T.astype("f2"), strict=True)
+
+
+def test_a_file_without_tensors_is_copied(cli):
+    save_file({}, "in.safetensors", METADATA)
+    status, output, _ = cli("transfer", "in.safetensors", "--out", "out")
+    assert (status, load_file("out")) == (0, {})
+    assert "0 tensors" in output
+
+
+def test_without_an_output_nothing_is_written(cli, arrays):
+    status, output, _ = cli("transfer", "in.safetensors")
+    assert (status, os.listdir()) == (0, ["in.safetensors"])
+    assert "write" not in output
+
+
+def test_the_report_gives_each_stage_and_each_device(command, tmp_path):
+    save_file({name: np.ones(1 << 20, np.float32) for name in "ab"}, tmp_path / "in")
+    result = command("transfer", "in", "--dtype", "bfloat16", "--out", "out")
+    rows = [re.split(r"\s{2,}", line.strip()) for line in result.stdout.splitlines()]
+    cells = {row[0]: row[1:] for row in rows}
+    for stage, size in [("read", 8), ("to interpreter:0", 8), ("to host", 4), ("write", 4)]:
+        assert cells[stage][0] == f"{size}.0 MiB"
+        assert re.fullmatch(r"[\d.]+ .iB/s", cells[stage][2])
+    assert cells["host"][:4] == ["4", "8.0 MiB", "4.0 MiB", "0 B"]
+    assert cells["interpreter:0"][:4] == ["2", "4.0 MiB", "2.0 MiB", "0 B"]
+
+
+@pytest.mark.parametrize("device", ["interpreter", "host"])
+@pytest.mark.parametrize("cast", [[], ["--dtype", "bfloat16"]])
+def test_the_host_never_holds_much_more_than_the_file(cli, device, cast):
+    save_file({"large": np.ones(6 << 20, np.float32), "small": np.ones(9)}, "in")
+    mxs.reset_peak()
+    before = mxs.stats().bytes_in_use
+    assert cli("transfer", "in", "--to", device, *cast, "--out", "out")[0] == 0
+    assert 0.5 < (mxs.stats().peak_bytes_in_use - before) / os.path.getsize("in") < 1.2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        (["absent"], 1, "absent: No such file"),
+        (["."], 1, "Is a directory"),
+        (["truncated"], 1, "truncated: truncated"),
+        (["in.safetensors", "--to", "gpu"], 2, "unknown device 'gpu'"),
+        (["in.safetensors", "--dtype", "float17"], 2, "unknown dtype 'float17'"),
+        (["in.safetensors", "--dtype", "int8"], 2, "not a floating-point"),
+        (["in.safetensors", "--dtype", "float4_e2m1fn"], 1, "cannot hold"),
+        (["in.safetensors", "--out", "absent/out"], 1, "absent/out: No such file"),
+        (["in.safetensors", "--out", "."], 1, "Is a directory"),
+        (["in.safetensors", "--out", "out.npy"], 1, ".npy"),
+    ],
+)
+def test_bad_input_is_one_line_before_any_work(cli, arrays, tmp_path, arguments, status, cause):
+    (tmp_path / "truncated").write_bytes((tmp_path / "in.safetensors").read_bytes()[:-1])
+    (tmp_path / "old").write_text("precious")
+    allocations = mxs.stats().num_allocs
+    actual, output, errors = cli("transfer", "--out", "old", *arguments)
+    assert (actual, output, errors.count("\n")) == (status, "", 1)
+    assert cause in errors
+    assert mxs.stats().num_allocs == allocations
+    assert sorted(os.listdir()) == ["in.safetensors", "old", "truncated"]
+    assert (tmp_path / "old").read_text() == "precious"
+
+
+def test_a_full_device_is_one_line_and_leaks_nothing(cli, arrays):
+    small = mxs.InterpreterDevice(memory="64KiB")
+    before = mxs.stats().bytes_in_use
+    status, _, errors = cli("transfer", "in.safetensors", "--to", small, "--out", "out")
+    assert (status, errors.count("\n")) == (1, 1)
+    assert f"on {small}" in errors
+    assert (mxs.stats().bytes_in_use, mxs.stats(small).bytes_in_use) == (before, 0)
+    assert not os.path.exists("out")
+
+
+def test_ctrl_c_is_one_line(cli, arrays, monkeypatch):
+    def interrupt(*arguments, **keywords):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(transfer, "read_tensors", interrupt)
+    assert cli("transfer", "in.safetensors") == (130, "", "mxstore: interrupted\n")
+
+
+def test_file_names_stay_text(cli, arrays):
+    name, shown = "[red]:smile:\x1b[2J\n", r"[red]:smile:\x1b[2J\n"
+    assert cli("transfer", name)[2] == f"mxstore: {shown}: No such file or directory\n"
+    os.rename("in.safetensors", name)
+    output = cli("transfer", name, "--out", name)[1]
+    assert output.count(shown) == 2
+    assert "\x1b" not in output
+
+
+def test_the_progress_bar_is_drawn_on_a_terminal_only(command, arrays, tmp_path):
+    env = {"TERM": "xterm", "FORCE_COLOR": "1", "PYTHONUTF8": "1"}
+    assert command("transfer", "in.safetensors", env=env).stderr == ""
+
+    reader, terminal = pty.openpty()
+    arguments = [sys.executable, "-m", "mxstore", "transfer", "in.safetensors"]
+    with subprocess.Popen(
+        arguments, cwd=tmp_path, env=env, stdout=subprocess.PIPE, stderr=terminal
+    ) as process:
+        os.close(terminal)
+        drawn = b""
+        with contextlib.suppress(OSError):  # How Linux says that the other end has closed.
+            while chunk := os.read(reader, 4096):
+                drawn += chunk
+        os.close(reader)
+        assert b"Throughput" in process.stdout.read()
+    assert process.returncode == 0
+    assert re.search(r"to interpreter:0 .*━", drawn.decode())
