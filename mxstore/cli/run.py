@@ -1,0 +1,81 @@
+"""`mxstore run`: becomes the real interpreter, with a bootstrap folder on its PYTHONPATH.
+
+Python itself then runs the program, so there is nothing to imitate, and children inherit the
+folder along with the rest of the environment.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from mxstore.cli.arguments import UsageError, checked_by
+from mxstore.sizes import parse_size
+
+BOOTSTRAP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
+_OPTIONS_WITH_A_VALUE = ("--limit",)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--limit SIZE] (SCRIPT | -m MODULE) [ARGS...]"
+    parser.epilog = (
+        "SCRIPT is a file, a folder or zip with a __main__.py, or - for standard input. "
+        "Everything after SCRIPT or MODULE belongs to the program."
+    )
+    parser.add_argument(
+        "--limit",
+        metavar="SIZE",
+        type=checked_by(parse_size),
+        help="the most tensor memory that each process may hold, such as 2GiB",
+    )
+
+
+def split_program(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Returns our options, then Python's arguments, which argparse would not leave intact."""
+    index = 0
+    while index < len(arguments):
+        word = arguments[index]
+        if word in ("-", "--") or word.startswith("-m") or not word.startswith("-"):
+            break
+        index += 2 if word in _OPTIONS_WITH_A_VALUE else 1
+    return arguments[:index], arguments[index:]
+
+
+def execute(options: argparse.Namespace) -> None:
+    if options.program in ([], ["--"], ["-m"]):
+        raise UsageError("run needs a script, or -m and a module (see 'mxstore run --help')")
+    command = [sys.executable, *_interpreter_options(), *options.program]
+    os.execve(sys.executable, command, _environment(options))
+
+
+def _environment(options: argparse.Namespace) -> dict[str, str]:
+    """The files in the bootstrap folder read these variables."""
+    if os.pathsep in BOOTSTRAP:
+        raise ValueError(
+            f"cannot put {BOOTSTRAP} on PYTHONPATH: install mxstore in a path without "
+            f"{os.pathsep!r}, or call mxstore.install() in the program"
+        )
+    environment = dict(os.environ)
+    inherited = environment.get("PYTHONPATH")
+    environment["PYTHONPATH"] = BOOTSTRAP + os.pathsep + inherited if inherited else BOOTSTRAP
+    environment["MXSTORE_RUN_PYTHON"] = os.pathsep.join(
+        [BOOTSTRAP, os.path.realpath(sys.prefix), str(sys.hexversion)]
+    )
+    environment["MXSTORE_RUN_PID"] = str(os.getpid())
+    if options.limit is not None:
+        environment["MXSTORE_RUN_LIMIT"] = str(options.limit)
+    return environment
+
+
+def _interpreter_options() -> list[str]:
+    """What came before `-m mxstore`, as in `python -u -m mxstore run job.py`."""
+    *given, launcher = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1] or [""]
+    if launcher == "mxstore" and given:
+        launcher = given.pop() + launcher
+    if not (launcher.startswith("-") and launcher.endswith("mmxstore")):
+        return []  # The options in an installed script's first line are not the user's.
+    if sys.flags.ignore_environment or sys.flags.no_site:
+        raise UsageError("run cannot start under python -E, -I or -S, which skip its bootstrap")
+    joined = launcher.removesuffix("mmxstore")  # The -u of -um.
+    return given if joined == "-" else [*given, joined]

@@ -1,0 +1,140 @@
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+PROBE = """
+    import numpy as np
+
+    def probe(nbytes=8 << 20):
+        array = np.ones(nbytes, np.uint8)
+        import mxstore
+        assert mxstore.stats().num_allocs > 0
+        return np._core.multiarray.get_handler_name(array)
+
+    def outcome(nbytes):
+        try:
+            return probe(nbytes)
+        except MemoryError:
+            return "refused"
+"""
+
+
+@pytest.fixture(autouse=True)
+def probe(write):
+    write("probe.py", PROBE)
+
+
+@pytest.fixture
+def run(command, write):
+    """Returns the output of a program that must succeed without a word on standard error."""
+
+    def run(source, *options, **keywords):
+        result = command("run", *options, write("job.py", source), **keywords)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout.split()
+
+    return run
+
+
+@pytest.mark.parametrize("first", ["numpy", "numpy.linalg", "mxstore", "mxstore.sizes"])
+def test_arrays_are_on_the_pool_whatever_is_imported_first(run, first):
+    assert run(f"import {first}, probe; print(probe.probe())") == ["mxstore"]
+
+
+def test_the_installed_script_runs_a_program(write):
+    script = Path(sysconfig.get_path("scripts"), "mxstore")
+    job = write("job.py", "import probe; print(probe.probe())")
+    assert subprocess.check_output([script, "run", job], text=True) == "mxstore\n"
+
+
+def test_the_program_can_still_choose_its_blas_threads(run, python, write):
+    source = """
+        import os
+        os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        import numpy, mxstore
+        {}
+        import probe
+        print(probe.probe(), len(os.listdir("/proc/self/task")))
+    """
+    by_hand = python(write("by_hand.py", source.format("mxstore.install()")))
+    assert run(source.format("")) == by_hand.stdout.split()
+
+
+def test_the_launcher_does_not_import_rich(python, write):
+    result = python("-X", "importtime", "-m", "mxstore", "run", write("job.py", ""))
+    imported = {line.split()[-1] for line in result.stderr.splitlines()}
+    assert "argparse" in imported
+    assert "rich" not in imported
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_each_multiprocessing_child_has_the_pool_and_a_limit_of_its_own(run, method):
+    source = f"""
+        import multiprocessing, probe
+
+        def in_child(nbytes):
+            return probe.outcome(nbytes)
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context({method!r}).Pool(1) as pool:
+                held = probe.np.ones(12 << 20, "u1")
+                print(*pool.map(in_child, [12 << 20, 20 << 20]), probe.outcome(12 << 20))
+    """
+    assert run(source, "--limit", "16MiB") == ["mxstore", "refused", "refused"]
+
+
+def test_a_subprocess_and_a_nested_run_are_on_the_pool(run, write):
+    write("child.py", "import probe; print(probe.outcome(12 << 20), probe.outcome(20 << 20))")
+    source = """
+        import subprocess, sys
+        subprocess.run([sys.executable, "child.py"])
+        subprocess.run([sys.executable, "-m", "mxstore", "run", "--limit=32m", "child.py"])
+    """
+    assert run(source, "--limit=16MiB") == ["mxstore", "refused", "mxstore", "mxstore"]
+
+
+def test_another_python_runs_unharmed_and_its_mxstore_is_not_imported(run, write, tmp_path):
+    venv.create(tmp_path / "other", symlinks=True)
+    write("elsewhere/numpy.py", "")
+    write("elsewhere/mxstore/__init__.py", "print('imported')")
+    write("elsewhere/child.py", "import numpy, sys; print('_mxstore_run' in sys.modules)")
+    source = """
+        import subprocess
+        subprocess.run(["other/bin/python", "elsewhere/child.py"], check=True)
+    """
+    assert run(source) == ["False"]
+
+
+def test_another_mxstore_is_left_alone_and_only_the_main_process_says_so(command, write):
+    write("elsewhere/mxstore/__init__.py", "print('imported')")
+    write("elsewhere/child.py", "import numpy; print('child')")
+    source = """
+        import numpy, subprocess, sys
+        subprocess.run([sys.executable, "elsewhere/child.py"], check=True)
+    """
+    result = command("run", write("elsewhere/job.py", source))
+    assert (result.returncode, result.stdout) == (0, "child\n")
+    (warning,) = result.stderr.splitlines()
+    assert "without the pool" in warning
+    assert os.path.join("elsewhere", "mxstore") in warning
+
+
+@pytest.mark.parametrize("call", ["grow()", "threading.Thread(target=grow).start()"])
+def test_a_refusal_names_the_line_and_the_limit(command, write, call):
+    source = f"""\
+        import numpy, threading
+        def grow():
+            small = numpy.ones(1 << 20, "u1")
+            large = numpy.ones(64 << 20, "u1")
+        {call}
+    """
+    errors = command("run", "--limit", "16MiB", write("job.py", source)).stderr
+    assert 'job.py", line 4, in grow' in errors
+    assert "MemoryError" in errors
+    if sys.version_info >= (3, 11):  # Exceptions have no notes before.
+        assert "limit of 16.0 MiB" in errors
