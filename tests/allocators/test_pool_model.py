@@ -1,0 +1,120 @@
+"""Random histories of the pool, checked against a plain list of what should be live."""
+
+import bisect
+import random
+
+import numpy as np
+import pytest
+from python_allocators import BytearrayAllocator, UnmappedAllocator
+
+import mxstore as mxs
+from mxstore.allocators import Allocator, DebugAllocator, PoolAllocator, SystemAllocator
+
+MIB = 1 << 20
+
+UPSTREAMS = {
+    "kernel": lambda: None,
+    "system": SystemAllocator,
+    "pool": PoolAllocator,
+    "debug": lambda: DebugAllocator(SystemAllocator()),
+    "python": BytearrayAllocator,
+    "unmapped": UnmappedAllocator,
+}
+
+
+class History:
+    def __init__(self, pool, seed, *, touches):
+        self.pool, self.touches = pool, touches
+        self.rng = random.Random(seed)
+        self.live = []  # (ptr, storage, fill, bytes as handed out), by address.
+        self.allocations = self.in_use = self.peak = 0
+
+    def allocate(self):
+        rng = self.rng
+        nbytes = int(2 ** rng.uniform(0, 22.5))
+        if self.live and rng.random() < 0.3:
+            nbytes = rng.choice(self.live)[1].nbytes
+        alignment = 1 << rng.choice([6, 6, rng.randrange(13), rng.randrange(22)])
+        zero = self.touches and rng.random() < 0.4
+        block = mxs.alloc(nbytes, alignment=alignment, zero=zero, allocator=self.pool)
+        assert block.ptr % alignment == 0
+
+        place = bisect.bisect_left(self.live, (block.ptr,))
+        if place > 0:
+            assert self.live[place - 1][0] + self.live[place - 1][1].nbytes <= block.ptr
+        if place < len(self.live):
+            assert block.ptr + nbytes <= self.live[place][0]
+
+        fill = rng.randrange(1, 256)
+        if self.touches:
+            assert not zero or contents(block).max() == 0
+            contents(block)[:] = fill
+        # The base class reads the same counters, and leaves freed blocks parked for reuse.
+        handed_out = Allocator.stats(self.pool).bytes_in_use - self.in_use
+        assert nbytes <= handed_out <= (nbytes + max(alignment, 64)) * 9 // 8
+        self.live.insert(place, (block.ptr, block, fill, handed_out))
+        self.allocations += 1
+        self.in_use += handed_out
+        self.peak = max(self.peak, self.in_use)
+
+    def free(self):
+        _, block, fill, handed_out = self.live.pop(self.rng.randrange(len(self.live)))
+        if self.touches:
+            assert contents(block).min() == contents(block).max() == fill
+        block.free()
+        self.in_use -= handed_out
+
+    def check_statistics(self):
+        stats = self.pool.stats()
+        assert stats.num_allocs == self.allocations
+        assert (stats.bytes_in_use, stats.peak_bytes_in_use) == (self.in_use, self.peak)
+        assert stats.bytes_reserved >= stats.bytes_in_use + stats.largest_free_block
+
+    def run(self, steps):
+        for step in range(steps):
+            growing = step // 100 % 2 == 0
+            if not self.live or self.rng.random() < (0.7 if growing else 0.35):
+                self.allocate()
+            else:
+                self.free()
+            if self.rng.random() < 0.02:
+                self.pool.trim()
+            if self.rng.random() < 0.1:  # Not every step, since asking makes the pool coalesce.
+                self.check_statistics()
+        while self.live:
+            self.free()
+        self.check_statistics()
+
+
+def contents(block):
+    return block.view(np.uint8, block.nbytes).numpy()
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("max_cached", [None, 0, 3 * MIB])
+@pytest.mark.parametrize("source", UPSTREAMS)
+def test_a_random_history_keeps_blocks_apart_intact_and_counted(source, max_cached, seed):
+    upstream = UPSTREAMS[source]()
+    pool = PoolAllocator(upstream, max_cached=max_cached)
+    History(pool, f"{source} {max_cached} {seed}", touches=source != "unmapped").run(800)
+    pool.trim()
+    assert pool.stats().bytes_reserved == 0
+    assert upstream is None or upstream.stats().bytes_in_use == 0
+    if source == "debug":
+        upstream.check()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_pieces_freed_in_any_order_coalesce_into_the_block_they_came_from(seed):
+    rng = random.Random(seed)
+    pool = PoolAllocator(max_cached="1GiB")
+    whole = mxs.alloc(256 * MIB, allocator=pool)
+    start = whole.ptr
+    whole.free()
+    pieces = [mxs.alloc(rng.randrange(MIB, 4 * MIB), allocator=pool) for _ in range(60)]
+    assert all(start <= piece.ptr < start + 256 * MIB for piece in pieces)
+    rng.shuffle(pieces)
+    for piece in pieces:
+        piece.free()
+    assert pool.stats().largest_free_block == pool.stats().bytes_reserved == 256 * MIB
+    assert mxs.alloc(256 * MIB, allocator=pool).ptr == start

@@ -1,0 +1,63 @@
+"""The pool under a made-up control group."""
+
+import pytest
+from residency import eventually
+
+import mxstore as mxs
+from mxstore.allocators import PoolAllocator
+from mxstore.system import pressure
+from mxstore.system.cgroup import MemoryGroup, memory_group
+
+MIB = 1 << 20
+LIMIT = 1024 * MIB
+
+
+@pytest.fixture
+def report(tmp_path):
+    """Follows a group, and returns the function that writes its files."""
+    usage_path, stat_path = tmp_path / "memory.current", tmp_path / "memory.stat"
+
+    def write(usage, reclaimable=0):
+        stat_path.write_text(f"anon 1\ntotal_inactive_file {LIMIT}\ninactive_file {reclaimable}\n")
+        usage_path.write_text(f"{usage}\n")
+
+    pressure.follow(MemoryGroup(LIMIT, str(usage_path), str(stat_path), "inactive_file"))
+    yield write
+    pressure.follow(memory_group())
+
+
+def cache_after_use(pool):
+    """Using the pool on every call keeps it from shrinking because it is idle."""
+    mxs.alloc(16 * MIB, allocator=pool).free()
+    return pool.stats().bytes_reserved
+
+
+def cache_after_a_larger_request(pool):
+    """The request takes fresh pages, which makes the pool weigh its cache at once."""
+    blocks = [mxs.alloc(nbytes * MIB, allocator=pool) for nbytes in (16, 2)]
+    blocks[0].free()
+    with mxs.alloc(20 * MIB, allocator=pool):
+        stats = pool.stats()
+    return stats.bytes_reserved - stats.bytes_in_use
+
+
+@pytest.mark.parametrize(
+    ("usage", "reclaimable", "cached"),
+    [(0, 0, 16 * MIB), (LIMIT, 0, 0), (2 * LIMIT, 0, 0), (LIMIT, LIMIT // 2, 16 * MIB)],
+)
+def test_the_cache_stays_only_if_the_group_has_room(report, usage, reclaimable, cached):
+    report(usage, reclaimable)
+    assert cache_after_a_larger_request(PoolAllocator(max_cached="1GiB")) == cached
+
+
+def test_a_busy_pool_shrinks_when_its_group_fills_up(report):
+    report(usage=0)
+    pool = PoolAllocator(max_cached="1GiB")
+    mxs.alloc(32 * MIB, allocator=pool).free()
+    assert cache_after_use(pool) == 32 * MIB
+    report(usage=LIMIT)
+    assert eventually(lambda: cache_after_use(pool) < 32 * MIB)
+
+
+def test_a_group_whose_files_are_gone_counts_as_empty(report):
+    assert cache_after_a_larger_request(PoolAllocator(max_cached="1GiB")) == 16 * MIB
