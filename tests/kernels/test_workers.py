@@ -1,0 +1,59 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from copy_reference import check_copy, random_array
+
+import mxstore as mxs
+
+
+@pytest.mark.parametrize(
+    ("count", "error"), [(0, ValueError), (10**6, ValueError), (1.0, TypeError)]
+)
+def test_a_bad_thread_count_changes_nothing(count, error):
+    before = mxs.get_num_threads()
+    with pytest.raises(error):
+        mxs.set_num_threads(count)
+    assert mxs.get_num_threads() == before
+
+
+def test_workers_start_only_for_a_large_copy_and_only_as_many_as_allowed(run_python):
+    code = """
+        from pathlib import Path
+        import numpy as np, mxstore as mxs
+
+        for threads, length in [(4, 1000), (1, 1 << 20), (4, 1 << 20), (2, 1 << 20)]:
+            mxs.set_num_threads(threads)
+            mxs.copy(np.empty(length), np.ones(length))
+            names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+            print(names.count("mxstore-copy\\n"))
+    """
+    assert run_python(code).stdout.split() == ["0", "0", "3", "3"]
+
+
+def test_callers_on_several_threads_get_their_own_results(threads):
+    def transpose(seed):
+        src = random_array((500 + seed, 600), "u4", seed).T
+        check_copy(np.zeros(src.shape, "u4"), src)
+
+    with ThreadPoolExecutor(4) as callers:
+        list(callers.map(transpose, range(40)))
+
+
+def test_other_python_threads_run_during_a_large_copy(run_python):
+    code = """
+        import sys, threading, time
+        import numpy as np, mxstore as mxs
+
+        sys.setswitchinterval(1000)  # So a thread gets the GIL only when another gives it up.
+        dst, src = mxs.empty(1 << 22, "f4"), mxs.zeros(1 << 22, "f4")
+        mxs.copy(dst, src)
+        go, ran = threading.Event(), []
+        threading.Thread(target=lambda: (go.wait(), ran.append(True))).start()
+        go.set()
+        give_up = time.monotonic() + 100
+        while not ran and time.monotonic() < give_up:
+            mxs.copy(dst, src)
+        print(ran)
+    """
+    assert run_python(code).stdout == "[True]\n"
