@@ -1,0 +1,43 @@
+import pytest
+from staged_device import StagedDevice, staged_platform
+
+import mxstore as mxs
+from mxstore.allocators import DebugAllocator, LimitAllocator, PoolAllocator
+
+
+def test_a_platforms_name_means_its_device_0():
+    assert mxs.device("interpreter") is mxs.device("interpreter:0")
+    assert str(mxs.device("interpreter")) == "interpreter:0"
+
+
+@pytest.mark.parametrize("name", ["gpu", "", "Host", "interpreter:", "interpreter:999999"])
+def test_an_unknown_name_lists_the_devices(name):
+    with pytest.raises(LookupError, match=f"unknown device '{name}'.*host.*interpreter:0"):
+        mxs.alloc(1, name)
+
+
+@pytest.mark.parametrize("name", [0, None, b"host"])
+def test_what_is_not_a_name_is_refused(name):
+    with pytest.raises(TypeError, match="a device is a Device or a name"):
+        mxs.device(name)
+
+
+def test_a_device_that_was_never_initialised_is_refused():
+    with pytest.raises(mxs.DeviceError, match="never set up"):
+        mxs.alloc(1, mxs.Device.__new__(mxs.InterpreterDevice))
+
+
+def test_the_hosts_registry_is_the_public_one():
+    assert mxs.device("host").allocators is mxs.allocators.registry
+
+
+@pytest.mark.parametrize(
+    "adaptor", [DebugAllocator, PoolAllocator, lambda upstream: LimitAllocator(upstream, "1GiB")]
+)
+def test_adaptors_never_touch_memory_that_cannot_be_addressed(adaptor):
+    device = StagedDevice()
+    with (
+        staged_platform(),
+        device.allocators.register("top", 200, adaptor(device.allocators.get())),
+    ):
+        assert mxs.zeros(3, "i4", device).to("host").numpy().tolist() == [0, 0, 0]
