@@ -22,8 +22,9 @@ def copy(dst: object, src: object) -> None:
     """
     target, source = astensor(dst, copy=False), astensor(src)
     if source.shape != target.shape:
+        extra = (1,) * (source.ndim - target.ndim)  # NumPy drops leading axes of length 1.
         try:
-            source = broadcast(source, target.shape)
+            source = broadcast(source, extra + target.shape).reshape(target.shape)
         except ValueError:
             raise ValueError(
                 f"cannot copy shape {source.shape} into shape {target.shape}"
