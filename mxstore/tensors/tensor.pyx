@@ -11,6 +11,7 @@ from mxstore.devices.device cimport Device, device as find_device
 from mxstore.tensors.block cimport allocate_block, require_host
 
 import operator
+import traceback
 
 import numpy as np
 
@@ -160,9 +161,9 @@ cdef class Tensor:
         try:
             move(moved, self)
             return moved
-        except BaseException:
+        except BaseException as error:
             # The traceback would keep it alive for as long as anyone keeps the exception.
-            moved.block = moved.geometry = None
+            traceback.clear_frames(error.__traceback__)
             raise
 
     # Exports
