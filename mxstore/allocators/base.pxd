@@ -49,6 +49,8 @@ cdef bint resize(
 cdef Allocator adopt(Allocator adaptor, upstream)
 # After a NULL: raises what a Python allocator raised on this thread, unless it was MemoryError.
 cdef int raise_python_failure() except -1
+# After a NULL: whether there is such an error, which another attempt would lose.
+cdef bint failed_in_python(Allocator allocator) noexcept nogil
 
 cdef size_t checked_size(size) except? 0
 cdef size_t checked_alignment(alignment) except 0

@@ -190,6 +190,14 @@ cdef int raise_python_failure() except -1:
     return 0
 
 
+cdef bint failed_in_python(Allocator allocator) noexcept nogil:
+    return not allocator.native and failure_is_pending()
+
+
+cdef bint failure_is_pending() noexcept with gil:
+    return getattr(failures, "error", None) is not None
+
+
 cdef bint is_compiled(Allocator allocator) noexcept:
     return <void*>allocator.c_allocate != <void*>Allocator.c_allocate
 

@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport SIZE_MAX, uint64_t, uintptr_t
 from libc.stdlib cimport free
 
-from mxstore.allocators.base cimport acquire, release
+from mxstore.allocators.base cimport acquire, failed_in_python, release
 from mxstore.allocators.demand cimport SLACK_DIVISOR, cache_allowance, end_tick, note_headroom
 from mxstore.allocators.heap cimport (
     CLEAN,
@@ -104,6 +104,8 @@ cdef class PageCache(Adaptor):
             roomy = max(round_up(nbytes, HUGE_PAGE), <size_t>LARGE_REGION)
         if self.map_region(tier, roomy):
             return True
+        if failed_in_python(self):
+            return False
         self.empty()
         return self.map_region(tier, nbytes)
 

@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport SIZE_MAX, uintptr_t
 from libc.string cimport memset
 
-from mxstore.allocators.base cimport checked_size, count_allocation, count_resize
+from mxstore.allocators.base cimport checked_size, count_allocation, count_resize, failed_in_python
 from mxstore.allocators.cache cimport RECENT, cached_bytes, reserved_bytes, used_bytes
 from mxstore.allocators.demand cimport cache_bound, note_use
 from mxstore.allocators.heap cimport (
@@ -187,9 +187,11 @@ cdef void* take_slowly(
     cdef Request request
     cdef uintptr_t ptr = 0
     cdef bint allowed
-    describe(&request, nbytes, alignment)
+    describe(&request, nbytes, alignment, True)
     while True:
         take_lock(&pool.lock)
+        if not has_room(pool, request.nbytes):  # A block cut to measure may fit where no slot does.
+            describe(&request, nbytes, alignment, False)
         allowed = has_room(pool, request.nbytes)
         if allowed:
             ptr = take_small(pool, &request) if request.size_class >= 0 else take_large(
@@ -204,6 +206,8 @@ cdef void* take_slowly(
         if not allowed or request.last_resort:
             return NULL
         request.last_resort = not pool.grow(request.tier, request.span_nbytes)
+        if request.last_resort and failed_in_python(pool):
+            return NULL
     if request.faults or not pool.ticking:
         pool.settle()
     if zero:
@@ -211,11 +215,13 @@ cdef void* take_slowly(
     return <void*>ptr
 
 
-cdef inline void describe(Request* request, size_t nbytes, size_t alignment) noexcept nogil:
+cdef inline void describe(
+    Request* request, size_t nbytes, size_t alignment, bint slots
+) noexcept nogil:
     request.alignment = alignment
     request.last_resort = request.faults = False
     request.stale = Extent(0, SIZE_MAX)
-    if round_up(nbytes, alignment) <= SLOT_MAX and alignment <= PAGE:
+    if slots and round_up(nbytes, alignment) <= SLOT_MAX and alignment <= PAGE:
         request.size_class = size_class_of(round_up(nbytes, alignment))
         request.nbytes = slot_nbytes(request.size_class)
         request.span_nbytes = slab_nbytes(request.size_class)
