@@ -22,7 +22,7 @@ test-interop: build $(VENV)/has-test $(VENV)/has-interop
 lint: build $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(shell find mxstore tests -name '*.pyx' -o -name '*.pxd')
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(shell find mxstore tests -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
 
 bench: build $(VENV)/has-bench

@@ -13,12 +13,18 @@ PACKAGE = Path("mxstore")
 JOBS = min(8, os.cpu_count() or 1)
 
 # Fused multiply-add would make results depend on the instruction set.
-FLAGS = ["-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=off"]
+FLAGS = ["-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=off", "-Wno-unused-function"]
 MACROS = [
     ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
     ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
 ]
-DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False}
+DIRECTIVES = {
+    "language_level": 3,
+    "cdivision": True,
+    "auto_pickle": False,
+    "embedsignature": True,
+    "embedsignature.format": "clinic",
+}
 
 SIMD_EXTENSION = "mxstore.kernels.dispatch"
 SIMD_SOURCE = str(PACKAGE / "kernels" / "simd" / "level.c")

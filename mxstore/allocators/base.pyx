@@ -1,5 +1,6 @@
 """The allocator interface, and the bridge to allocators written in Python."""
 
+from cpython.long cimport PyLong_AsLongAndOverflow
 from libc.stdint cimport uintptr_t
 from libc.string cimport memset
 
@@ -37,7 +38,7 @@ cdef class Allocator:
     def __init__(self, str memory_space not None="host"):
         self.memory_space = memory_space
 
-    def allocate(self, nbytes, alignment=DEFAULT_ALIGNMENT):
+    def allocate(self, nbytes, alignment=64):
         """Returns the address of `nbytes` of memory, or 0 for no bytes.
 
         Raises OutOfMemoryError. An override is never asked for 0 bytes, and refuses by raising
@@ -59,7 +60,7 @@ cdef class Allocator:
             raise out_of_memory(size, self.memory_space, self.stats())
         return <uintptr_t>ptr
 
-    def deallocate(self, uintptr_t ptr, nbytes, alignment=DEFAULT_ALIGNMENT):
+    def deallocate(self, uintptr_t ptr, nbytes, alignment=64):
         """Frees a block, given the size and alignment that it was allocated with."""
         cdef size_t size = checked_size(nbytes)
         cdef size_t boundary = checked_alignment(alignment)
@@ -223,14 +224,10 @@ cdef Allocator adopt(Allocator adaptor, upstream):
 
 
 cdef size_t checked_size(size) except? 0:
-    cdef Py_ssize_t nbytes
-    if type(size) is int:
-        try:
-            nbytes = size
-            if nbytes >= 0:
-                return nbytes
-        except OverflowError:
-            pass
+    cdef int overflow
+    cdef long nbytes = PyLong_AsLongAndOverflow(size, &overflow) if type(size) is int else -1
+    if nbytes >= 0:
+        return nbytes
     return parse_size(size)
 
 

@@ -63,6 +63,8 @@ cdef class PageCache(Adaptor):
         self.tenant.on_fork = fork_cache
         if self.native:
             self.tenant.on_tick = tick_cache
+        if self.paged:
+            self.tenant.resident = resident_in_cache
         enroll(&self.tenant)
         return 0
 
@@ -366,6 +368,13 @@ cdef void break_huge_page(Region* region, size_t address) noexcept nogil:
     cdef size_t start = round_down(address, HUGE_PAGE)
     advise_huge_pages(<void*>start, min(HUGE_PAGE, region.start + region.nbytes - start), False)
     region.broken = True
+
+
+cdef size_t resident_in_cache(void* cache) noexcept nogil:
+    take_lock(&(<PageCache>cache).lock)
+    cdef size_t nbytes = reserved_bytes(<PageCache>cache)
+    drop_lock(&(<PageCache>cache).lock)
+    return nbytes
 
 
 cdef void tick_cache(void* cache) noexcept nogil:

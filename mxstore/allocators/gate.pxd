@@ -8,6 +8,8 @@ from mxstore.allocators.watchers cimport Refusal
 
 cdef class Gate:
     cdef readonly str name
+    cdef const char* c_name           # As UTF-8, which `name` owns.
+    cdef size_t serial                # Unlike its address, never reused. Counts from 1.
     cdef readonly object registry
     cdef readonly PoolAllocator home  # The device's own pool. Its lock guards the next four.
     cdef Counters counters

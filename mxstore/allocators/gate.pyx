@@ -1,6 +1,7 @@
 """The gate: picks the allocator, keeps the device's statistics, and answers to the watchers."""
 
 cimport cython
+from cpython.unicode cimport PyUnicode_AsUTF8
 from libc.stdint cimport SIZE_MAX, uintptr_t
 
 from mxstore.allocators.base cimport (
@@ -39,6 +40,8 @@ from mxstore.sizes import format_size
 cdef enum:
     POOL_PRIORITY = 100
 
+cdef size_t gates_made = 0
+
 
 @cython.no_gc_clear  # Blocks in a cycle that is being collected still leave through it.
 cdef class Gate:
@@ -46,6 +49,8 @@ cdef class Gate:
 
     def __cinit__(self, PoolAllocator home not None):
         self.name = home.memory_space
+        self.c_name = PyUnicode_AsUTF8(self.name)
+        self.serial = atomic_add(&gates_made, 1)
         self.home = home
         self.served = {}
         self.native_winner = <void*>home

@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(str(error), 2)
     except OSError as error:
         return _fail(_describe_os_error(error), 1)
-    except (ValueError, TypeError, MemoryError, DeviceError) as error:
+    except (ValueError, TypeError, MemoryError, DeviceError, ImportError) as error:
         return _fail(str(error) or type(error).__name__, 1)
     except KeyboardInterrupt:
         return _fail("interrupted", 128 + signal.SIGINT)

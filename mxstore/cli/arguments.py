@@ -17,6 +17,7 @@ Value = TypeVar("Value")
 
 COMMANDS = {
     "run": "run a Python program with its NumPy and PyTorch memory on the pool",
+    "report": "show which lines held the memory in saved profiles",
     "transfer": "move a checkpoint to a device and back, casting it on the way",
     "demo": "transfer a generated checkpoint and verify the result",
     "info": "show what mxstore finds on this machine",

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import mxstore
 from mxstore.cli.output import say
-from mxstore.cli.transfer import round_trip
+from mxstore.cli.transfer import round_trip, show_profile
 from mxstore.formats.files import load, save
 
 VOCABULARY, WIDTH, CONTEXT, LAYERS = 8192, 512, 256, 4
@@ -29,10 +29,12 @@ def execute(options: argparse.Namespace) -> None:
         source = os.path.join(folder, "model.safetensors")
         result = os.path.join(folder, "small.safetensors")
         save(source, arrays)
-        round_trip(source, mxstore.device("interpreter"), np.dtype(ml_dtypes.bfloat16), result)
+        with mxstore.profile() as profile:
+            round_trip(source, mxstore.device("interpreter"), np.dtype(ml_dtypes.bfloat16), result)
         _verify(load(result), arrays)
     say("")
     say(f"Verified: all {len(arrays)} tensors have the bits that NumPy and ml_dtypes give.")
+    show_profile(profile)
 
 
 def _checkpoint() -> dict[str, NDArray[Any]]:

@@ -14,11 +14,11 @@ from mxstore.cli.arguments import UsageError, checked_by
 from mxstore.sizes import parse_size
 
 BOOTSTRAP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
-_OPTIONS_WITH_A_VALUE = ("--limit",)
+_OPTIONS_WITH_A_VALUE = ("--limit", "--profile")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--limit SIZE] (SCRIPT | -m MODULE) [ARGS...]"
+    parser.usage = "%(prog)s [--limit SIZE] [--profile FILE] (SCRIPT | -m MODULE) [ARGS...]"
     parser.epilog = (
         "SCRIPT is a file, a folder or zip with a __main__.py, or - for standard input. "
         "Everything after SCRIPT or MODULE belongs to the program."
@@ -28,6 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         type=checked_by(parse_size),
         help="the most tensor memory that each process may hold, such as 2GiB",
+    )
+    parser.add_argument(
+        "--profile",
+        metavar="FILE",
+        help="record which lines hold the memory, save that here, and end with a report",
     )
 
 
@@ -65,7 +70,26 @@ def _environment(options: argparse.Namespace) -> dict[str, str]:
     environment["MXSTORE_RUN_PID"] = str(os.getpid())
     if options.limit is not None:
         environment["MXSTORE_RUN_LIMIT"] = str(options.limit)
+    if options.profile is not None:
+        environment["MXSTORE_RUN_PROFILE"] = os.path.abspath(options.profile)
+        environment["MXSTORE_RUN_JOB"] = _begin_profile(options.profile, options.program)
     return environment
+
+
+def _begin_profile(path: str, program: list[str]) -> str:
+    """Returns the job's id, having written an empty profile.
+
+    That shows now whether the path can be written, and stands if the program never loads NumPy.
+    """
+    from mxstore.profiler.file import may_be_profile
+    from mxstore.profiler.profile import join_job
+
+    if os.path.isfile(path) and not may_be_profile(path):
+        raise UsageError(f"--profile would overwrite {path}, which is not a profile")
+    job = os.urandom(8).hex()
+    sys.argv = program  # The profile takes its command from here.
+    join_job(path, job, is_child=False).stop()
+    return job
 
 
 def _interpreter_options() -> list[str]:

@@ -20,6 +20,7 @@ from mxstore.dtypes import as_float_dtype
 from mxstore.formats.atomic import check_writable
 from mxstore.formats.files import load_metadata, read_tensors, write_tensors
 from mxstore.formats.pieces import Progress
+from mxstore.profiler.reports.terminal import print_report
 from mxstore.sizes import format_size
 
 
@@ -48,7 +49,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    round_trip(options.file, options.to, options.dtype, options.out)
+    with mxstore.profile() as profile:
+        round_trip(options.file, options.to, options.dtype, options.out)
+    show_profile(profile)
+
+
+def show_profile(profile: mxstore.Profile) -> None:
+    say("")
+    print_report([profile.recording])
 
 
 def round_trip(path: str, device: Device, dtype: np.dtype[Any] | None, out: str | None) -> None:

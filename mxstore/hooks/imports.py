@@ -18,11 +18,30 @@ if TYPE_CHECKING:
 
 def when_imported(name: str, callback: Callable[[], None]) -> None:
     """Calls `callback` right after the top-level module `name` is imported, or now if it is."""
-    if sys.modules.get(name) is not None:
-        importlib.import_module(name)  # Waits if another thread is still importing it.
-        callback()
-    else:
+    if sys.modules.get(name) is None:
         sys.meta_path.insert(0, _Finder(name, callback))
+        return
+    spec = getattr(importlib.import_module(name), "__spec__", None)  # Waits for other threads.
+    if getattr(spec, "_initializing", False):
+        _when_initialized(spec, lambda: when_imported(name, callback))
+    else:
+        callback()
+
+
+def _when_initialized(spec: Any, callback: Callable[[], None]) -> None:
+    """For an import that this thread is in the middle of, as when torch imports NumPy.
+
+    importlib's last act, whether the import works or fails, is to clear the spec's flag.
+    """
+    plain: Any = type(spec)
+
+    def set_attribute(self: Any, attribute: str, value: object) -> None:
+        plain.__setattr__(self, attribute, value)
+        if attribute == "_initializing" and not value:
+            object.__setattr__(self, "__class__", plain)
+            callback()
+
+    spec.__class__ = type(plain.__name__, (plain,), {"__setattr__": set_attribute})
 
 
 class _Finder:

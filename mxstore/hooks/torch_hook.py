@@ -54,7 +54,9 @@ class TorchHook:
             self.require()
         except RuntimeError as error:
             self._gave_up = True
-            warnings.warn(f"{error}. PyTorch keeps its own allocator.", RuntimeWarning, stacklevel=2)
+            warnings.warn(
+                f"{error}. PyTorch keeps its own allocator.", RuntimeWarning, stacklevel=2
+            )
         else:
             with lock:
                 self.switch(self._wanted)

@@ -124,7 +124,7 @@ cdef size_t await_change(size_t* counter, size_t value) noexcept nogil:
         if spins < SPINS:
             pause()
         else:
-            sleep_while(counter, value)
+            sleep_while(counter, value, -1)
     return atomic_load(counter)
 
 

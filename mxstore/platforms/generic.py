@@ -57,7 +57,8 @@ def _mirror(tensor: Tensor, *, download: bool) -> Tensor:
     storage = alloc(nbytes)
     if download:
         tensor.device.copy_bytes(storage.ptr, tensor.ptr - before, nbytes, to_device=False)
-    return astensor(np.ndarray(tensor.shape, tensor.dtype, storage, before, tensor.strides))
+    memory = np.asarray(storage)
+    return astensor(np.ndarray(tensor.shape, tensor.dtype, memory, before, tensor.strides))
 
 
 def _reach(tensor: Tensor) -> tuple[int, int]:

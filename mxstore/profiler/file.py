@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from mxstore.errors import FormatError
-from mxstore.formats.atomic import replacing
+from mxstore.formats.atomic import PathLike, replacing
 from mxstore.profiler.recording import NO_STACK, Cell, Growth, Process, Recording
 
-PathLike: TypeAlias = str | os.PathLike[str]
 Tables: TypeAlias = dict[str, Any]  # Recording's fields, with plain tuples or lists for rows.
 
 VERSION = 1
@@ -57,8 +56,7 @@ def read_recording(path: PathLike) -> Recording:
     name = repr(os.fspath(path))
     with open(path, "rb") as file:
         opening = file.read(256)
-        # An editor or a formatter may have added a byte-order mark and white space.
-        compact = re.sub(rb"\s", b"", opening.removeprefix(b"\xef\xbb\xbf"))
+        compact = _compact(opening)
         if not compact.startswith(_OPENING):
             if _OPENING.startswith(compact):
                 raise FormatError(f"{name} is {'truncated' if opening else 'empty'}")
@@ -80,6 +78,17 @@ def read_recording(path: PathLike) -> Recording:
             raise FormatError(f"{name} is truncated: it ends after {len(data)} bytes") from None
         raise FormatError(f"{name} is a damaged profile: {error}") from None
     return recording
+
+
+def may_be_profile(path: PathLike) -> bool:
+    """Whether the file starts as a profile does, however little of it there is."""
+    with open(path, "rb") as file:
+        return _OPENING.startswith(_compact(file.read(256))[: len(_OPENING)])
+
+
+def _compact(opening: bytes) -> bytes:
+    """An editor or a formatter may have added a byte-order mark and white space."""
+    return re.sub(rb"\s", b"", opening.removeprefix(b"\xef\xbb\xbf"))
 
 
 def child_path(path: PathLike, pid: int) -> Path:
@@ -113,7 +122,7 @@ def _check(recording: Recording) -> None:
     for name, rows in tables.items():
         row_type = _ROW_TYPES.get(name, Process)
         for position, (field, kind) in enumerate(typing.get_type_hints(row_type).items()):
-            values = [row[position] for row in rows]
+            values: list[Any] = [row[position] for row in rows]
             if kind == list[int] and all(type(value) is list for value in values):
                 values, kind = [item for value in values for item in value], int
             low = -1 if (row_type.__name__, field) in _MAY_BE_ABSENT else 0

@@ -54,7 +54,9 @@ def peak_usage(recording: Recording, device: str | None = None) -> Usage:
     if device is None:
         sites = _sites(recording, None, lambda row: (row.peak_count, row.peak_bytes))
     else:
-        sites = _sites(recording, device, lambda row: (row.device_peak_count, row.device_peak_bytes))
+        sites = _sites(
+            recording, device, lambda row: (row.device_peak_count, row.device_peak_bytes)
+        )
     return _usage(sites, recording.process.peak_rss)
 
 

@@ -3,11 +3,10 @@
 from libc.stdint cimport SIZE_MAX
 from libc.stdlib cimport strtoull
 from libc.string cimport strlen, strstr
-from posix.fcntl cimport O_CLOEXEC, O_RDONLY, open as open_file
-from posix.unistd cimport close, read
 
 from mxstore.system.atomics cimport Lock, drop_lock, take_lock
 from mxstore.system.bits cimport excess
+from mxstore.system.process cimport read_text
 from mxstore.system.upkeep cimport Tenant, enroll
 
 import os
@@ -64,13 +63,8 @@ cdef size_t memory_headroom() noexcept nogil:
 cdef size_t read_number(const char* path, const char* key) noexcept nogil:
     """The number that follows `key` in the file, or 0."""
     cdef char[8192] text
-    cdef int descriptor = open_file(path, O_RDONLY | O_CLOEXEC)
-    if descriptor < 0:
-        return 0
     text[0] = c"\n"
-    cdef ssize_t length = read(descriptor, text + 1, sizeof(text) - 2)
-    close(descriptor)
-    text[1 + max(length, 0)] = 0
+    read_text(path, text + 1, sizeof(text) - 1)
     cdef char* found = strstr(text, key)
     return 0 if found == NULL else strtoull(found + strlen(key), NULL, 10)
 

@@ -33,8 +33,10 @@ static inline uint32_t *mx_low_half(size_t *counter) {
     return (uint32_t *)counter + (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ && sizeof(size_t) == 8);
 }
 
-static inline void mx_sleep_while(size_t *counter, size_t value) {
-    syscall(SYS_futex, mx_low_half(counter), FUTEX_WAIT_PRIVATE, (uint32_t)value, NULL, NULL, 0);
+static inline void mx_sleep_while(size_t *counter, size_t value, int milliseconds) {
+    struct timespec timeout = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+    syscall(SYS_futex, mx_low_half(counter), FUTEX_WAIT_PRIVATE, (uint32_t)value,
+            milliseconds < 0 ? NULL : &timeout, NULL, 0);
 }
 
 static inline void mx_wake(size_t *counter, int threads) {

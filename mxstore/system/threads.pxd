@@ -6,8 +6,9 @@ cdef extern from "mxstore/system/threads.h" nogil:
     bint start_thread "mx_start_thread"(
         void* (*run)(void*) noexcept nogil, void* argument, const char* name
     )
-    # Sleeps until woken, unless the counter has left `value`. It may also return early.
-    void sleep_while "mx_sleep_while"(size_t* counter, size_t value)
+    # Sleeps until woken or timed out (-1: never), unless the counter has left `value`. It may
+    # also return early.
+    void sleep_while "mx_sleep_while"(size_t* counter, size_t value, int milliseconds)
     void wake "mx_wake"(size_t* counter, int threads)
     void sleep_ms "mx_sleep_ms"(int milliseconds)
     int64_t monotonic_ns "mx_monotonic_ns"()

@@ -16,6 +16,7 @@ cdef struct Tenant:
     void* context
     void (*on_fork)(void* context, ForkStage stage) noexcept nogil  # Optional. Under `lock`.
     void (*on_tick)(void* context) noexcept nogil  # Optional. Unlocked; must not take the GIL.
+    size_t (*resident)(void* context) noexcept nogil  # Optional. The memory that it holds.
     Tenant* previous
     Tenant* next
 
@@ -25,3 +26,4 @@ cdef void enroll(Tenant* tenant) noexcept nogil
 cdef void withdraw(Tenant* tenant) noexcept nogil
 # Starts the thread that calls `on_tick`, unless it is running. False if it cannot start.
 cdef bint start_ticking() noexcept nogil
+cdef size_t resident_in_tenants() noexcept nogil

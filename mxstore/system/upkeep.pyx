@@ -35,6 +35,18 @@ cdef bint start_ticking() noexcept nogil:
     return True
 
 
+cdef size_t resident_in_tenants() noexcept nogil:
+    cdef size_t nbytes = 0
+    take_lock(&ring_lock)
+    cdef Tenant* tenant = ring.next
+    while tenant != &ring:
+        if tenant.resident != NULL:
+            nbytes += tenant.resident(tenant.context)
+        tenant = tenant.next
+    drop_lock(&ring_lock)
+    return nbytes
+
+
 cdef void* tick_forever(void* unused) noexcept nogil:
     cdef Tenant* tenant
     while True:

@@ -29,6 +29,9 @@ cdef class CollectableBlock(Block):
     goes back earlier, among the finalizers. Only another finalizer can still reach it then.
     """
 
+    # A different size keeps it off Block's freelist, where it would pass as already finalized.
+    cdef char padding
+
     def __del__(self):
         give_back(self)
 
@@ -64,7 +67,9 @@ cdef Block allocate_block(Device device, size_t nbytes, size_t alignment, bint z
                 device.gate, <void*>chosen, nbytes, alignment, True, &why
             )
     else:
-        block.ptr = <char*>gate_allocate(device.gate, <void*>chosen, nbytes, alignment, clears, &why)
+        block.ptr = <char*>gate_allocate(
+            device.gate, <void*>chosen, nbytes, alignment, clears, &why
+        )
     if block.ptr == NULL:
         raise_refusal(device.gate, chosen, nbytes, why)
     if zero and not clears:

@@ -15,7 +15,7 @@ MAX_RANK = 64
 
 def as_shape(shape: ShapeLike) -> tuple[int, ...]:
     try:
-        if isinstance(shape, Iterable) and getattr(shape, "ndim", 1):
+        if isinstance(shape, Iterable) and getattr(shape, "ndim", None) != 0:
             lengths = tuple(map(operator.index, shape))
         else:
             lengths = (operator.index(shape),)  # type: ignore[arg-type]

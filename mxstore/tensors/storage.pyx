@@ -117,7 +117,8 @@ cdef class Storage:
         )
 
 
-def alloc(nbytes, device="host", *, alignment=DEFAULT_ALIGNMENT, zero=False, allocator=None):
+@cython.binding(False)  # The interpreter has a quicker way to call plain built-in functions.
+def alloc(nbytes, device="host", *, alignment=64, zero=False, allocator=None):
     """Returns `nbytes` (an int, or a size such as "512MiB") of memory on `device`.
 
     `alignment` is any power of two. `allocator` takes the place of the registry's choice.

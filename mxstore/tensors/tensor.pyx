@@ -196,7 +196,7 @@ cdef class Tensor:
         return f"<Tensor {self.dtype}{list(self.shape)} on {self.block.device.name}>"
 
 
-def empty(shape, dtype, device="host", *, layout="C", alignment=DEFAULT_ALIGNMENT, allocator=None):
+def empty(shape, dtype, device="host", *, layout="C", alignment=64, allocator=None):
     """Returns a tensor whose contents are unspecified.
 
     `layout` is "C", "F" or the axes from minor to major. Raises OutOfMemoryError.
@@ -210,7 +210,7 @@ def empty(shape, dtype, device="host", *, layout="C", alignment=DEFAULT_ALIGNMEN
     )
 
 
-def zeros(shape, dtype, device="host", *, layout="C", alignment=DEFAULT_ALIGNMENT, allocator=None):
+def zeros(shape, dtype, device="host", *, layout="C", alignment=64, allocator=None):
     """Like `empty`, with every byte zero. Fresh pages are left untouched."""
     return new_tensor(
         as_shape(shape), as_dtype(dtype), find_device(device), layout,

@@ -1,4 +1,4 @@
-"""Puts one process of `mxstore run` on the pool, once the program has imported NumPy or PyTorch.
+"""Puts one process of `mxstore run` on the pool, once the program has imported NumPy.
 
 Importing mxstore any earlier would import NumPy, and so start its thread pool before the
 program could set OMP_NUM_THREADS. A process that never uses tensors pays nothing either.
@@ -6,6 +6,7 @@ program could set OMP_NUM_THREADS. A process that never uses tensors pays nothin
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 import threading
@@ -21,33 +22,45 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 # Read now, since the program may change its environment before it imports NumPy.
 _LIMIT = os.environ.get("MXSTORE_RUN_LIMIT")
 _MAIN_PID = os.environ.get("MXSTORE_RUN_PID")
+_PROFILE = os.environ.get("MXSTORE_RUN_PROFILE")
+_JOB = os.environ.get("MXSTORE_RUN_JOB", "")
 
-_awaited = {"mxstore", "torch", "numpy"}
+_imports = ModuleType("_mxstore_run_imports")
 _started = threading.Lock()
 _entered: list[object] = []  # Never left, and kept alive for as long as the process.
 
 
 def arm() -> None:
-    imports = ModuleType("_mxstore_run_imports")
     path = os.path.join(_PACKAGE, "hooks", "imports.py")
-    SourceFileLoader(imports.__name__, path).exec_module(imports)
-    imports.when_imported("mxstore", lambda: _arrived("mxstore"))
-    imports.when_imported("torch", lambda: _arrived("torch"))
-    imports.when_imported("numpy", lambda: _arrived("numpy"))
+    SourceFileLoader(_imports.__name__, path).exec_module(_imports)
+    _imports.when_imported("numpy", _after_numpy)
+    if _PROFILE is not None and _is_main():
+        atexit.register(_report, _PROFILE)  # The first to be registered runs last.
 
 
-def _arrived(name: str) -> None:
-    _awaited.discard(name)
-    # mxstore and PyTorch import NumPy part of the way through, when neither can be used yet.
-    unfinished = any(sys.modules.get(other) for other in tuple(_awaited))
-    if unfinished or not _started.acquire(blocking=False):
+def _is_main() -> bool:
+    return str(os.getpid()) == _MAIN_PID
+
+
+def _after_numpy() -> None:
+    if "mxstore" in sys.modules:  # It is importing NumPy, and cannot be used yet.
+        _imports.when_imported("mxstore", _start_once)
+    else:
+        _start_once()
+
+
+def _start_once() -> None:
+    if not _started.acquire(blocking=False):
         return
     try:
         _check_same_package()
         _start()
     except Exception as error:  # Raising here would break the program's own import.
-        if str(os.getpid()) == _MAIN_PID:
-            print(f"mxstore: running without the pool or a limit: {error!r}", file=sys.stderr)
+        if _is_main():
+            print(
+                f"mxstore: running without the pool, a limit or a profile: {error!r}",
+                file=sys.stderr,
+            )
 
 
 def _check_same_package() -> None:
@@ -68,6 +81,19 @@ def _start() -> None:
         limit.__enter__()
         _entered.append(limit)
         _explain_uncaught(limit.explain)
+    if _PROFILE is not None:
+        from mxstore.profiler.profile import join_job
+
+        join_job(_PROFILE, _JOB, is_child=not _is_main())
+
+
+def _report(path: str) -> None:
+    if not _is_main():
+        return
+    _started.acquire(blocking=False)  # The report imports NumPy, which must start nothing now.
+    from mxstore.cli.report import report_finished_job
+
+    report_finished_job(path)
 
 
 def _explain_uncaught(explain: Callable[[BaseException], object]) -> None:

@@ -1,0 +1,1 @@
+# Native only: survey.pxd is the interface.

@@ -1,0 +1,76 @@
+"""`mxstore report`: saved profiles, shown as one job."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+
+from mxstore.cli.arguments import UsageError
+from mxstore.errors import FormatError
+from mxstore.formats.atomic import check_writable
+from mxstore.profiler.file import read_job
+from mxstore.profiler.profile import write_html, write_perfetto
+from mxstore.profiler.recording import Recording
+from mxstore.profiler.reports.summary import summarize
+from mxstore.profiler.reports.terminal import print_report
+from mxstore.text import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files",
+        metavar="FILE",
+        nargs="+",
+        help="a profile; those that its child processes wrote beside it are included",
+    )
+    parser.add_argument("--html", metavar="OUT", help="write a page that works offline")
+    parser.add_argument("--perfetto", metavar="OUT", help="write a Chrome trace")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def execute(options: argparse.Namespace) -> None:
+    outputs = [
+        (path, write)
+        for path, write in ((options.html, write_html), (options.perfetto, write_perfetto))
+        if path is not None
+    ]
+    recordings = _read_all(options.files)
+    for path, _ in outputs:
+        check_writable(path)
+        if os.path.exists(path) and any(os.path.samefile(path, file) for file in options.files):
+            raise UsageError(f"writing {path} would overwrite the profile")
+    for path, write in outputs:
+        write(recordings, path)
+    if options.json:
+        print(json.dumps(summarize(recordings), indent=2))
+    else:
+        print_report(recordings)
+    for path, _ in outputs:
+        print(f"Wrote {printable(path)}", file=sys.stderr)
+
+
+def report_finished_job(path: str) -> None:
+    """Ends `mxstore run --profile`, on standard error so as to leave the job's output alone."""
+    try:
+        recordings = _read_all([path])
+    except (OSError, FormatError) as error:
+        print(f"mxstore: {printable(str(error))}", file=sys.stderr)
+        return
+    print(file=sys.stderr)
+    print_report(recordings, sys.stderr)
+    print(f"\nSaved {printable(path)}", file=sys.stderr)
+
+
+def _read_all(paths: list[str]) -> list[Recording]:
+    """Each process once: the parent first, then the rest as they started."""
+    found = {
+        (recording.process.started, recording.process.pid): recording
+        for path in paths
+        for recording in read_job(path)
+    }
+    pids = {pid for _, pid in found}
+    return sorted(
+        found.values(), key=lambda each: (each.process.parent_pid in pids, each.process.started)
+    )

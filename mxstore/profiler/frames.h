@@ -1,0 +1,166 @@
+/* Reads Python stacks. This is the only file that knows the interpreter's internals.
+ *
+ * A thread's frames change only when that thread runs bytecode, so it can read its own without
+ * the GIL. No frame object is made or kept: one would keep its locals alive. */
+#include <Python.h>
+
+#include "mxstore/system/process.h"
+
+#define MX_KNOWS_FRAMES (PY_VERSION_HEX < 0x030E0000)
+
+#if PY_VERSION_HEX < 0x030B0000
+#include <frameobject.h>
+typedef PyFrameObject mx_raw_frame;
+#define MX_CALLER(frame) ((frame)->f_back)
+#define MX_CODE(frame) ((frame)->f_code)
+#define MX_OFFSET(frame) ((frame)->f_lasti * 2)
+#define MX_IS_HIDDEN(frame) 0
+#define MX_NATIVE_ID(thread) 0
+#define PyFrame_GetLasti MX_OFFSET
+#elif MX_KNOWS_FRAMES
+#ifndef Py_BUILD_CORE
+#define Py_BUILD_CORE 1
+#endif
+#include <internal/pycore_frame.h>
+typedef _PyInterpreterFrame mx_raw_frame;
+#define MX_CALLER(frame) ((frame)->previous)
+#if PY_VERSION_HEX < 0x030D0000
+#define MX_CODE(frame) ((frame)->f_code)
+#define MX_INSTRUCTION(frame) ((frame)->prev_instr)
+#else
+#define MX_CODE(frame) ((PyCodeObject *)(frame)->f_executable)
+#define MX_INSTRUCTION(frame) ((frame)->instr_ptr)
+#endif
+#define MX_OFFSET(frame) (int)((char *)MX_INSTRUCTION(frame) - MX_CODE(frame)->co_code_adaptive)
+#if PY_VERSION_HEX < 0x030C0000
+#define MX_IS_HIDDEN(frame) 0
+#else
+#define MX_IS_HIDDEN(frame) ((frame)->owner == FRAME_OWNED_BY_CSTACK)
+#endif
+#define MX_NATIVE_ID(thread) (long)(thread)->native_thread_id
+#endif
+
+typedef struct {
+    PyCodeObject *code;
+    int offset; /* Of the running instruction, in bytes. */
+} mx_frame;
+
+/* Where to put a stack, innermost frame first. `depth` and `hash` cover what does not fit too. */
+typedef struct {
+    mx_frame *frames;
+    size_t capacity;
+    size_t depth;
+    uint64_t hash;
+} mx_walk;
+
+static inline uint64_t mx_mix(uint64_t hash, uint64_t value) {
+    __uint128_t product = (__uint128_t)(hash ^ value ^ 0xA0761D6478BD642F) * 0xE7037ED1A0B428DB;
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+static inline void mx_visit(mx_walk *walk, PyCodeObject *code, int offset) {
+    if (walk->depth < walk->capacity) walk->frames[walk->depth] = (mx_frame){code, offset};
+    walk->depth++;
+    walk->hash = mx_mix(walk->hash, (uint64_t)(uintptr_t)code + ((uint64_t)offset << 43));
+}
+
+/* For a Python that this file does not know. It needs the GIL, and makes frame objects. */
+static inline void mx_walk_publicly(PyThreadState *thread, mx_walk *walk) {
+    if (!PyGILState_Check()) return;
+    int collecting = PyGC_Disable(); /* A collection would free blocks under the caller's lock. */
+    for (PyFrameObject *frame = PyThreadState_GetFrame(thread); frame != NULL;) {
+        PyCodeObject *code = PyFrame_GetCode(frame);
+        mx_visit(walk, code, PyFrame_GetLasti(frame));
+        Py_DECREF(code);
+        Py_SETREF(frame, PyFrame_GetBack(frame));
+    }
+    if (collecting) PyGC_Enable();
+}
+
+/* `thread` is the caller's own, or else the caller holds the GIL. */
+static inline void mx_walk_stack(PyThreadState *thread, mx_walk *result, int publicly) {
+    mx_walk walk = {result->frames, result->capacity, 0, 0};
+    *result = walk;
+    if (thread == NULL) return;
+#if MX_KNOWS_FRAMES
+    if (!publicly) {
+#if PY_VERSION_HEX < 0x030B0000
+        mx_raw_frame *frame = thread->frame;
+#elif PY_VERSION_HEX < 0x030D0000
+        mx_raw_frame *frame = thread->cframe->current_frame;
+#else
+        mx_raw_frame *frame = thread->current_frame;
+#endif
+        for (; frame != NULL; frame = MX_CALLER(frame)) {
+            if (!MX_IS_HIDDEN(frame)) mx_visit(&walk, MX_CODE(frame), MX_OFFSET(frame));
+        }
+        *result = walk;
+        return;
+    }
+#endif
+    mx_walk_publicly(thread, result);
+}
+
+/* Reads a running thread's stack through the kernel, so that a frame that vanishes is an error and
+ * no crash. The result may be torn: its code pointers are only good for comparing. */
+static inline int mx_peek_stack(PyThreadState *thread, mx_walk *walk) {
+    walk->depth = walk->hash = 0;
+#if MX_KNOWS_FRAMES
+    mx_raw_frame *address, frame;
+#if PY_VERSION_HEX < 0x030B0000
+    if (!mx_peek(&address, &thread->frame, sizeof address)) return 0;
+#elif PY_VERSION_HEX < 0x030D0000
+    _PyCFrame *call;
+    if (!mx_peek(&call, &thread->cframe, sizeof call)) return 0;
+    if (!mx_peek(&address, &call->current_frame, sizeof address)) return 0;
+#else
+    if (!mx_peek(&address, &thread->current_frame, sizeof address)) return 0;
+#endif
+    for (size_t read = 0; address != NULL; address = MX_CALLER(&frame)) {
+        if (++read > walk->capacity || !mx_peek(&frame, address, sizeof frame)) return 0;
+        if (!MX_IS_HIDDEN(&frame)) mx_visit(walk, MX_CODE(&frame), MX_OFFSET(&frame));
+    }
+    return 1;
+#else
+    return 0;
+#endif
+}
+
+/* Likewise for the list of threads: returns the next, and sets `id` to this one's, or to 0. */
+static inline PyThreadState *mx_peek_thread(PyThreadState *thread, long *id) {
+    *id = 0;
+#if MX_KNOWS_FRAMES
+    PyThreadState copy;
+    if (!mx_peek(&copy, thread, sizeof copy)) return NULL;
+    *id = MX_NATIVE_ID(&copy);
+    return copy.next;
+#else
+    return NULL;
+#endif
+}
+
+/* A dead code object's address is soon another's, so whatever is cached by address lasts only as
+ * long as this count stands still. */
+static size_t mx_code_deaths;
+
+#if PY_VERSION_HEX >= 0x030C0000
+static inline int mx_on_code_event(PyCodeEvent event, PyCodeObject *code) {
+    if (event == PY_CODE_EVENT_DESTROY) __atomic_add_fetch(&mx_code_deaths, 1, __ATOMIC_RELAXED);
+    return 0;
+}
+
+static inline int mx_count_code_deaths(void) { return PyCode_AddWatcher(mx_on_code_event); }
+#else
+static destructor mx_free_code;
+
+static inline void mx_on_code_death(PyObject *code) {
+    __atomic_add_fetch(&mx_code_deaths, 1, __ATOMIC_RELAXED);
+    mx_free_code(code);
+}
+
+static inline int mx_count_code_deaths(void) {
+    mx_free_code = PyCode_Type.tp_dealloc;
+    PyCode_Type.tp_dealloc = mx_on_code_death;
+    return 0;
+}
+#endif

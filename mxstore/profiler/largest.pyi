@@ -1,0 +1,1 @@
+# Native only: largest.pxd is the interface.

@@ -1,0 +1,1 @@
+# Native only: ledger.pxd is the interface.

@@ -1,0 +1,67 @@
+"""Sees that running profiles are saved however the process ends, and start afresh in a child."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from typing import NoReturn, Protocol
+
+from mxstore.profiler.sampler import defer_termination, finish_termination, is_terminating
+
+
+class Running(Protocol):
+    def _finish(self) -> None: ...
+    def _restart_in_child(self) -> None: ...
+
+
+_running: dict[Running, bool] = {}  # Whether each has a file.
+_real_exit = os._exit
+
+
+def track(profile: Running, *, has_file: bool) -> None:
+    _running[profile] = has_file
+    _guard_exits()
+
+
+def forget(profile: Running) -> None:
+    _running.pop(profile, None)
+    _guard_exits()
+    if not _running:
+        terminate_if_asked()
+
+
+def terminate_if_asked() -> None:
+    if is_terminating():
+        try:
+            _finish_all()
+        finally:
+            finish_termination()
+
+
+def _guard_exits() -> None:
+    """multiprocessing's workers end by os._exit or by SIGTERM, and neither runs atexit."""
+    guarded = any(_running.copy().values())
+    defer_termination(guarded)
+    if os._exit in (_real_exit, _exit):
+        os._exit = _exit if guarded else _real_exit
+
+
+def _exit(status: int) -> NoReturn:
+    try:
+        _finish_all()
+    finally:
+        _real_exit(status)
+
+
+def _finish_all() -> None:
+    for profile in list(_running):
+        profile._finish()
+
+
+def _restart_all() -> None:
+    for profile in list(_running):
+        profile._restart_in_child()
+
+
+atexit.register(_finish_all)
+os.register_at_fork(after_in_child=_restart_all)

@@ -1,0 +1,203 @@
+"""`mxstore.profile` and `mxstore.Profile`."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from mxstore.devices.device import Device
+from mxstore.devices.device import device as find_device
+from mxstore.formats.atomic import PathLike, replacing
+from mxstore.profiler import lifecycle, usage
+from mxstore.profiler.capture import Capture
+from mxstore.profiler.file import child_path, from_tables, read_recording, to_tables, write_tables
+from mxstore.profiler.recording import Recording
+
+
+class Profile:
+    """The allocations and transfers between `start()` and `stop()`, on all threads and devices.
+
+    It can be read while it runs. `print` gives its report, and a notebook shows its page.
+    """
+
+    def __init__(self, path: PathLike | None = None) -> None:
+        self._path = None if path is None else Path(path).absolute()
+        self._job = os.urandom(8).hex()
+        self._capture: Capture | None = None
+        self._recording: Recording | None = None
+
+    def start(self) -> Profile:
+        """Starts recording. Raises OSError if the profile has a path that cannot be written."""
+        if self._capture is not None or self._recording is not None:
+            raise RuntimeError("a profile records once: call mxstore.profile() for another")
+        self._begin(is_child=False)
+        return self
+
+    def stop(self) -> None:
+        """Stops recording, and saves the profile if it has a path. A second call does nothing."""
+        self._end(Capture.save)
+
+    def __enter__(self) -> Profile:  # noqa: PYI034
+        return self.start()
+
+    def __exit__(self, kind: object, exception: object, traceback: object) -> None:
+        if exception is None:
+            self.stop()
+        else:
+            self._finish()
+
+    @property
+    def recording(self) -> Recording:
+        """The tables of the profile file, as they are now."""
+        capture = self._capture
+        if capture is not None:
+            return from_tables(capture.tables())
+        if self._recording is None:
+            raise RuntimeError("this profile has not been started")
+        return self._recording
+
+    def peak(self, device: Device | str | None = None) -> usage.Usage:
+        """Returns what was live at the peak of `device`, or of all devices together."""
+        recording = self.recording
+        return usage.peak_usage(recording, _device_name(recording, device))
+
+    def live(self, device: Device | str | None = None) -> usage.Usage:
+        """Returns what was allocated inside the profile and is live now, or was when it stopped."""
+        recording = self.recording
+        return usage.live_usage(recording, _device_name(recording, device))
+
+    @property
+    def transfers(self) -> list[usage.Transfer]:
+        """The transfers to, from and between devices, in order: the largest 4,096 at most."""
+        return usage.transfers(self.recording)
+
+    def save(self, path: PathLike) -> None:
+        write_tables(path, to_tables(self.recording))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Profile:
+        """Opens a saved profile. Raises FormatError if it is truncated, foreign or too new."""
+        loaded = cls()
+        loaded._recording = read_recording(path)
+        return loaded
+
+    # The reports are imported late: a program that only records needs none of them.
+
+    def summary(self) -> dict[str, Any]:
+        """Returns the report as plain data, as `mxstore report --json` prints it."""
+        from mxstore.profiler.reports.summary import summarize
+
+        return dict(summarize([self.recording]))
+
+    def save_html(self, path: PathLike) -> None:
+        """Writes the report as one page that works offline. Needs plotly."""
+        write_html([self.recording], path)
+
+    def save_perfetto(self, path: PathLike) -> None:
+        """Writes a Chrome trace, for Perfetto."""
+        write_perfetto([self.recording], path)
+
+    def __str__(self) -> str:
+        from mxstore.profiler.reports.terminal import report_text
+
+        if self._capture is None and self._recording is None:
+            return repr(self)
+        return report_text([self.recording])
+
+    def _repr_html_(self) -> str | None:
+        from mxstore.profiler.reports.html import notebook_frame
+
+        try:
+            return notebook_frame([self.recording])
+        except (ImportError, RuntimeError):
+            return None  # The notebook then shows the text.
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def __repr__(self) -> str:
+        if self._capture is not None:
+            return "<Profile, running>"
+        return "<Profile, not started>" if self._recording is None else "<Profile, stopped>"
+
+    def _begin(self, *, is_child: bool) -> None:
+        path = child_path(self._path, os.getpid()) if self._path and is_child else self._path
+        capture = Capture(path, self._job, is_child=is_child, on_wake=lifecycle.terminate_if_asked)
+        capture.start()
+        self._capture = capture
+        lifecycle.track(self, has_file=path is not None)
+
+    def _end(self, save: Callable[[Capture], None]) -> None:
+        capture = self._capture
+        if capture is None:
+            return
+        try:
+            self._recording = from_tables(capture.stop())
+            save(capture)
+        finally:
+            self._capture = None
+            lifecycle.forget(self)
+
+    def _finish(self) -> None:
+        self._end(Capture.save_or_warn)
+
+    def _restart_in_child(self) -> None:
+        if self._capture is not None:
+            self._capture.abandon()
+            self._capture = None
+            lifecycle.forget(self)
+            self._begin(is_child=True)
+
+
+def profile(path: PathLike | None = None) -> Profile:
+    """Returns a profile, to use in a `with` block or to `start()` and `stop()`.
+
+    It sees mxstore's storage on every device, NumPy arrays and CPU PyTorch tensors, with no need
+    to `install()`. Given a `path`, it saves as it goes, so that a job that is killed leaves one.
+
+    >>> import numpy as np
+    >>> with profile() as p:
+    ...     kept = np.empty(1000)
+    ...     size = np.empty(3000).size
+    >>> p.peak().nbytes, p.live().nbytes
+    (32000, 8000)
+    """
+    return Profile(path)
+
+
+def join_job(path: PathLike, job: str, *, is_child: bool) -> Profile:
+    """Starts the profile of one process of `mxstore run`."""
+    joined = Profile(path)
+    joined._job = job
+    joined._begin(is_child=is_child)
+    return joined
+
+
+def write_html(recordings: list[Recording], path: PathLike) -> None:
+    from mxstore.profiler.reports.html import page
+
+    _write_text(page(recordings), path)
+
+
+def write_perfetto(recordings: list[Recording], path: PathLike) -> None:
+    from mxstore.profiler.reports.perfetto import trace
+
+    _write_text(json.dumps(trace(recordings)), path)
+
+
+def _write_text(text: str, path: PathLike) -> None:
+    with replacing(path) as file:
+        file.write(text.encode(errors="replace"))
+
+
+def _device_name(recording: Recording, device: Device | str | None) -> str | None:
+    """A saved profile may name devices that do not exist in this process."""
+    if device is None:
+        return None
+    for name in (str(device), f"{device}:0"):
+        if any(row.name == name for row in recording.devices):
+            return name
+    return find_device(device).name

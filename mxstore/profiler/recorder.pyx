@@ -1,0 +1,249 @@
+"""The watcher that records every allocation and free."""
+
+from libc.stdint cimport uintptr_t
+from libc.stdlib cimport calloc, free
+
+from mxstore.allocators.cache cimport reserved_bytes
+from mxstore.allocators.pointer_table cimport (
+    Entry,
+    table_clear,
+    table_find,
+    table_pop,
+    table_put,
+    table_reserve,
+)
+from mxstore.allocators.watchers cimport Refusal, watch
+from mxstore.profiler.largest cimport Lifetime, block_rows, is_worth_logging, log_block
+from mxstore.profiler.ledger cimport (
+    Account,
+    account_of,
+    add_rows,
+    free_ledger,
+    new_ledger,
+    prepare,
+    survey_peak,
+)
+from mxstore.profiler.peaks cimport before_change, raise_peak
+from mxstore.profiler.stacks cimport site_of
+from mxstore.profiler.timeline cimport Timeline, begin_interval, record_change
+from mxstore.profiler.vector cimport append, reserve
+from mxstore.system.atomics cimport atomic_store, atomic_swap_if, drop_lock, take_lock
+from mxstore.system.process cimport resident_bytes, thread_id
+from mxstore.system.threads cimport monotonic_ns
+
+from mxstore.allocators.host import host_gate
+
+
+ctypedef int (*PendingCall)(void*) except -1
+
+
+cdef extern from "Python.h":
+    int Py_AddPendingCall(PendingCall call, void* argument) nogil
+    bint PyGC_Disable()
+    bint PyGC_Enable()
+
+
+cdef enum:
+    # The clock costs as much as the rest of an event, so most small blocks go by the last reading.
+    TIMED_MIN = 65536
+    TIMED_EVERY = 16
+    SURVEY_GROWTH = 32  # The pool is mapped again when the peak has grown by this part.
+
+refusal_handlers = []  # Each is called on the main thread, soon after a recorder sees a refusal.
+cdef size_t refusal_pending = 0
+
+
+cdef class Recorder(Watcher):
+    def __cinit__(self, StackTable stacks not None):
+        self.stacks = stacks
+        self.host = host_gate
+        self.origin = monotonic_ns()
+        self.largest = <Largest*>calloc(1, sizeof(Largest))
+        if self.largest == NULL or open_ledger(self, self.host) == NULL:
+            raise MemoryError
+        self.note_resident(resident_bytes())
+
+    def __dealloc__(self):
+        for index in range(self.ledgers.count):
+            free_ledger(ledger_at(self, index))
+        free(self.ledgers.items)
+        free(self.largest)
+        table_clear(&self.by_serial)
+
+    @property
+    def peak_bytes(self):
+        return self.peak.nbytes
+
+    def current_stack(self):
+        take_lock(&watch.lock)
+        cdef size_t stack = self.stacks.current()
+        drop_lock(&watch.lock)
+        return stack
+
+    def site_of(self, size_t stack):
+        take_lock(&watch.lock)
+        cdef size_t site = site_of(self.stacks, stack if stack < self.stacks.stacks.count else 0)
+        drop_lock(&watch.lock)
+        return site
+
+    def tables(self, list gates):
+        """Returns its part of the profile's tables, with "peak" and "now" beside them.
+
+        `gates` are those of the living devices, whose pools are mapped.
+        """
+        cdef dict living = {(<Gate?>each).serial: each for each in gates}
+        cdef dict tables = {
+            name: [] for name in ("devices", "accounts", "refusals", "points", "cells")
+        }
+        cdef Ledger* ledger
+        cdef Gate gate
+        # Making tuples and ints runs no Python code and keeps the GIL, once the collector is off.
+        cdef bint collecting = PyGC_Disable()
+        take_lock(&watch.lock)
+        try:
+            self.read_clock()
+            for index in range(self.ledgers.count):
+                ledger = ledger_at(self, index)
+                gate = living.get(ledger.serial)
+                if gate is not None:
+                    ledger.timeline.reserved = reserved_bytes(gate.home)
+                add_rows(ledger, self.stacks, gate, &self.peak, self.now, tables)
+            tables["frames"], tables["stacks"] = self.stacks.rows()
+            tables["blocks"] = block_rows(self.largest)
+            tables["peak"] = (self.peak.nbytes, self.peak.time)
+            tables["now"] = self.now
+        finally:
+            drop_lock(&watch.lock)
+            if collecting:
+                PyGC_Enable()
+        return tables
+
+    cdef void read_clock(self) noexcept nogil:
+        self.now = monotonic_ns() - self.origin
+
+    cdef void note_resident(self, size_t rss) noexcept nogil:
+        cdef Timeline* timeline
+        cdef size_t index
+        take_lock(&watch.lock)
+        self.read_clock()
+        ledger_at(self, 0).timeline.reserved = reserved_bytes(self.host.home)
+        for index in range(self.ledgers.count):
+            timeline = &ledger_at(self, index).timeline
+            timeline.rss = rss
+            # A quiet device needs no more points, but the host's also carry resident memory.
+            if self.now >= timeline.interval_end and (
+                index == 0 or timeline.high.nbytes != timeline.live
+            ):
+                begin_interval(timeline, self.now)
+            timeline.high_rss = max(timeline.high_rss, rss)
+        drop_lock(&watch.lock)
+
+    cdef bint has_room(
+        self, void* gate, size_t nbytes, uintptr_t replaced, Refusal* why
+    ) noexcept nogil:
+        cdef Ledger* ledger = find_ledger(self, <Gate>gate)
+        if ledger == NULL:
+            ledger = open_ledger(self, <Gate>gate)
+        return ledger != NULL and prepare(ledger)
+
+    cdef void allocated(self, void* gate, uintptr_t ptr, size_t nbytes) noexcept nogil:
+        cdef Ledger* ledger = find_ledger(self, <Gate>gate)
+        cdef size_t stack = self.stacks.current()
+        cdef size_t index = account_of(ledger, self.stacks, stack)
+        cdef Lifetime* logged = NULL
+        cdef bint logs = is_worth_logging(self.largest, nbytes)
+        count_event(self, logs or nbytes >= TIMED_MIN)
+        if logs:
+            logged = &self.largest.slots[
+                log_block(
+                    self.largest,
+                    Lifetime(ptr, nbytes, ledger.index, stack, self.now, -1, thread_id()),
+                )
+            ]
+        table_put(&ledger.blocks, Entry(ptr, nbytes, index, logged))
+        # Read without the pool's lock: a figure that is a moment stale does no harm here.
+        ledger.timeline.reserved = reserved_bytes((<Gate>gate).home)
+        cdef Account* account = change(self, ledger, index, 1, nbytes)
+        account.total.count += 1
+        account.total.nbytes += nbytes
+        raise_peak(&self.peak, self.live, self.now)
+        if raise_peak(&ledger.peak, ledger.timeline.live, self.now) and (
+            ledger.peak.nbytes - ledger.surveyed_at > ledger.surveyed_at // SURVEY_GROWTH
+        ):
+            survey_peak(ledger, self.stacks, <Gate>gate)
+
+    cdef bint freed(self, void* gate, uintptr_t ptr) noexcept nogil:
+        cdef Ledger* ledger = find_ledger(self, <Gate>gate)
+        cdef Entry block
+        if ledger == NULL or not table_pop(&ledger.blocks, ptr, &block):
+            return False
+        cdef Lifetime* logged = <Lifetime*>block.owner
+        cdef bint logs = logged != NULL and logged.ptr == ptr and logged.device == ledger.index
+        count_event(self, logs or block.nbytes >= TIMED_MIN)
+        if logs:
+            logged.end = self.now
+        change(self, ledger, block.tag, -1, -<Py_ssize_t>block.nbytes)
+        prepare(ledger)  # A block that shrinks comes straight back, with no `has_room` between.
+        return True
+
+    cdef void refused(self, void* gate, size_t nbytes) noexcept nogil:
+        if not self.has_room(gate, nbytes, 0, NULL):
+            return
+        cdef Ledger* ledger = find_ledger(self, <Gate>gate)
+        cdef size_t index = account_of(ledger, self.stacks, self.stacks.current())
+        cdef Account* account = &(<Account*>ledger.accounts.items)[index]
+        count_event(self, True)
+        self.refusals += 1
+        account.failures += 1
+        account.failed_nbytes = nbytes
+        account.failed_live = ledger.timeline.live
+        account.failed_time = self.now
+        if atomic_swap_if(&refusal_pending, 0, 1) and Py_AddPendingCall(handle_refusal, NULL) != 0:
+            atomic_store(&refusal_pending, 0)
+
+
+cdef int handle_refusal(void* unused) except -1:
+    atomic_store(&refusal_pending, 0)
+    for handler in tuple(refusal_handlers):
+        handler()
+    return 0
+
+
+cdef inline void count_event(Recorder recorder, bint timed) noexcept nogil:
+    recorder.events += 1
+    if timed or recorder.events % TIMED_EVERY == 0:
+        recorder.read_clock()
+
+
+cdef inline Account* change(
+    Recorder recorder, Ledger* ledger, size_t index, int count, Py_ssize_t nbytes
+) noexcept nogil:
+    cdef Account* account = &(<Account*>ledger.accounts.items)[index]
+    before_change(&account.at_device_peak, &ledger.peak, account.live)
+    before_change(&account.at_peak, &recorder.peak, account.live)
+    account.live.count += count
+    account.live.nbytes += nbytes
+    recorder.live += nbytes
+    record_change(&ledger.timeline, account.series, nbytes, recorder.now)
+    return account
+
+
+cdef inline Ledger* ledger_at(Recorder recorder, size_t index) noexcept nogil:
+    return (<Ledger**>recorder.ledgers.items)[index]
+
+
+cdef inline Ledger* find_ledger(Recorder recorder, Gate gate) noexcept nogil:
+    if <void*>gate == <void*>recorder.host:
+        return ledger_at(recorder, 0)
+    cdef Entry* known = table_find(&recorder.by_serial, gate.serial)
+    return NULL if known == NULL else <Ledger*>known.owner
+
+
+cdef Ledger* open_ledger(Recorder recorder, Gate gate) noexcept nogil:
+    if not reserve(&recorder.ledgers, 1, sizeof(void*)) or not table_reserve(&recorder.by_serial):
+        return NULL
+    cdef Ledger* ledger = new_ledger(gate, recorder.ledgers.count)
+    if ledger != NULL:
+        (<Ledger**>append(&recorder.ledgers, sizeof(void*)))[0] = ledger
+        table_put(&recorder.by_serial, Entry(gate.serial, 0, 0, ledger))
+    return ledger

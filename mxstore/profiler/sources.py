@@ -1,0 +1,59 @@
+"""Which files are the user's own, and what their lines say."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import site
+import sysconfig
+
+PYTHON_RANK = 0
+PACKAGE_RANK = 1
+NO_STACK_NAME = "<no Python stack>"
+MAX_SOURCE = 200
+
+
+@functools.cache
+def library_folders() -> list[tuple[str, int]]:
+    """Returns (path prefix, rank) for code that is not the user's, the most specific first.
+
+    A stack's site is its innermost frame of the highest rank. So a program that lives wholly in
+    an installed package still gets that package's lines.
+    """
+    paths = sysconfig.get_paths()
+    packages = [paths["purelib"], paths["platlib"], *site.getsitepackages()]
+    ranked = [
+        (os.path.dirname(os.path.dirname(__file__)), PYTHON_RANK),
+        *((folder, PACKAGE_RANK) for folder in packages),
+        (paths["stdlib"], PYTHON_RANK),
+        (os.path.dirname(os.__file__), PYTHON_RANK),
+    ]
+    prefixes = [(os.path.join(folder, ""), rank) for folder, rank in ranked]
+    # A console script only calls into its package. Users keep scripts of their own there too.
+    launcher = os.path.join(paths["scripts"], "mxstore")
+    return [*prefixes, (launcher, PYTHON_RANK), ("<frozen ", PYTHON_RANK)]
+
+
+class FrameRows:
+    """Turns the recorder's frames into rows. A line is read once, so later edits do not show."""
+
+    def __init__(self) -> None:
+        self._rows = [(NO_STACK_NAME, 0, "", "")]
+
+    def update(self, frames: list[tuple[bytes, int, bytes]]) -> list[tuple[str, int, str, str]]:
+        fresh = [
+            (filename.decode(errors="surrogatepass"), line, name.decode(errors="surrogatepass"))
+            for filename, line, name in frames[len(self._rows) :]
+        ]
+        for filename in {filename for filename, _, _ in fresh}:
+            linecache.checkcache(filename)
+        self._rows += [(*frame, _source(frame[0], frame[1])) for frame in fresh]
+        return self._rows[: len(frames)]
+
+
+def _source(filename: str, line: int) -> str:
+    # Reading a pipe or a terminal, as in `python /dev/stdin`, would take the program's input.
+    if os.path.exists(filename) and not os.path.isfile(filename):
+        return ""
+    return linecache.getline(filename, line).strip()[:MAX_SOURCE]

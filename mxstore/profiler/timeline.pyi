@@ -1,0 +1,1 @@
+# Native only: timeline.pxd is the interface.
