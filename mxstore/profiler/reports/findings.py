@@ -1,0 +1,196 @@
+"""Patterns in a profile that are worth acting on, each with the numbers that show it."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import Literal, TypedDict
+
+from mxstore.profiler.recording import Cell, Frame, Point, Recording, Route
+from mxstore.profiler.reports.lines import Line, LineKey, Lines, key_of
+from mxstore.profiler.reports.wording import counted, format_seconds
+from mxstore.sizes import format_size
+from mxstore.text import printable
+
+_MIB = 1 << 20
+
+_LEAST_GROWTH = _MIB
+_WINDOWS = 8
+_LEAST_RISES = 5  # Of the seven steps from one window to the next.
+_MOST_SIZES_IN_A_LOOP = 3
+
+_LEAST_FRAGMENTED = 16 * _MIB
+
+_MANY_TRANSFERS = 100
+_TINY_TRANSFER = 64 << 10
+
+
+class Finding(TypedDict):
+    kind: Literal["growing_line", "fragmented_pool", "tiny_transfers"]
+    message: str
+    site: Line | None
+    device: str
+    pids: list[int]  # Every process that shows it. The numbers are those of the first.
+    bytes: int
+    numbers: dict[str, float]
+
+
+def find(recordings: Sequence[Recording], lines: Lines) -> list[Finding]:
+    """Returns the findings, the largest first. One that several processes share appears once."""
+    found = [
+        finding
+        for recording in recordings
+        for search in (_growing_lines, _fragmented_pools, _tiny_transfers)
+        for finding in search(recording, lines)
+    ]
+    merged: dict[object, Finding] = {}
+    for finding in sorted(found, key=lambda finding: -finding["bytes"]):
+        site = finding["site"]
+        key = finding["kind"], finding["device"], site and (site["filename"], site["line"])
+        first = merged.setdefault(key, finding)
+        first["pids"] += [pid for pid in finding["pids"] if pid not in first["pids"]]
+    return list(merged.values())
+
+
+def site_series(recording: Recording, points: Sequence[Point]) -> dict[Frame, list[int]]:
+    """Returns each line's bytes at each of `points`: 0 where it was not among the largest."""
+    frames: dict[LineKey, Frame] = {}
+    series: dict[Frame, list[int]] = defaultdict(lambda: [0] * len(points))
+    for position, point in enumerate(points):
+        for site, nbytes in zip(point.sites, point.site_bytes, strict=True):
+            frame = recording.frames[site]
+            series[frames.setdefault(key_of(frame), frame)][position] += nbytes
+    return dict(series)
+
+
+def _growing_lines(recording: Recording, lines: Lines) -> Iterator[Finding]:
+    for index, device in enumerate(recording.devices):
+        points = [point for point in recording.points if point.device == index]
+        times = [point.time for point in points]
+        in_use_since = next((point.time for point in points if point.live_bytes), 0)
+        end = recording.process.duration
+        for frame, values in site_series(recording, points).items():
+            most = max(values)
+            if most < _LEAST_GROWTH:
+                continue
+            first = next(position for position, value in enumerate(values) if value)
+            last = values.index(most)
+            span = times[last] - times[first]
+            # Loading stops early in a run, or is a small part of it.
+            if 4 * (end - times[last]) > span or 5 * span <= end - in_use_since:
+                continue
+            floors = _floors(times[first : last + 1], values[first : last + 1])
+            rises = [after - before for before, after in pairwise(floors)]
+            if min(rises) < 0 or sum(map(bool, rises)) < _LEAST_RISES or not any(rises[-2:]):
+                continue
+            if sum(rises) < _LEAST_GROWTH or not _runs_in_a_loop(recording, index, key_of(frame)):
+                continue
+            grown, seconds = most - values[first], span / 1e9
+            yield Finding(
+                kind="growing_line",
+                message=(
+                    f"{lines.location(frame)} keeps growing on {printable(device.name)}: from "
+                    f"{format_size(values[first])} to {format_size(most)} in "
+                    f"{format_seconds(seconds)} ({format_size(round(grown / seconds))}/s). "
+                    "Look for a list, a cache or an autograd graph that keeps its results."
+                ),
+                site=lines.describe(frame),
+                device=device.name,
+                pids=[recording.process.pid],
+                bytes=grown,
+                numbers={"from_bytes": values[first], "to_bytes": most, "seconds": seconds},
+            )
+
+
+def _floors(times: list[int], values: list[int]) -> list[int]:
+    """The least value in each window of time, which a line's temporaries do not disturb."""
+    edges = [times[0] + (times[-1] - times[0]) * step // _WINDOWS for step in range(_WINDOWS + 1)]
+    holding = [bisect.bisect_right(times, edge) - 1 for edge in edges]
+    return [min(values[start : stop + 1]) for start, stop in pairwise(holding)]
+
+
+def _runs_in_a_loop(recording: Recording, device: int, line: LineKey) -> bool:
+    """False for one long call that builds a model: blocks of many sizes, and nothing between."""
+    own, others = [], []
+    for block in recording.blocks:
+        if block.device == device and key_of(recording.site_of(block.stack)) == line:
+            own.append(block)
+        else:
+            others.append(block.start)
+    if not own:
+        return True  # A multitude of blocks, each too small to have been kept.
+    first, last = min(block.start for block in own), max(block.start for block in own)
+    sizes = {block.nbytes for block in own if not 0 <= block.end <= last}
+    between = sum(first < start < last for start in others)
+    return len(sizes) <= _MOST_SIZES_IN_A_LOOP or between >= _WINDOWS
+
+
+def _fragmented_pools(recording: Recording, lines: Lines) -> Iterator[Finding]:
+    maps: dict[tuple[int, str], list[Cell]] = defaultdict(list)
+    for cell in recording.cells:
+        maps[cell.device, cell.moment].append(cell)
+    for (device, moment), cells in maps.items():
+        gaps = list(_gaps(cells, on_host=device == 0))
+        used, free = sum(cell.used_bytes for cell in cells), sum(gaps)
+        if free < max(_LEAST_FRAGMENTED, used) or 4 * max(gaps) > free:
+            continue
+        name = recording.devices[device].name
+        yield Finding(
+            kind="fragmented_pool",
+            message=(
+                f"The pool on {printable(name)} was mostly fragments at the {printable(moment)}: "
+                f"{format_size(free)} free in {counted(len(gaps), 'gap')} among "
+                f"{format_size(used)} in use, and no gap over {format_size(max(gaps))}. "
+                "Allocate long-lived tensors first."
+            ),
+            site=None,
+            device=name,
+            pids=[recording.process.pid],
+            bytes=free,
+            numbers={"used_bytes": used, "gaps": len(gaps), "largest_gap_bytes": max(gaps)},
+        )
+
+
+def _gaps(cells: list[Cell], *, on_host: bool) -> Iterator[int]:
+    """The free stretches that have blocks in use on both sides, and the room inside slabs."""
+    for _, region in groupby(cells, key=lambda cell: cell.region):
+        gap, after_block = 0, False
+        for cell in region:
+            if cell.used_bytes:
+                if gap and after_block:
+                    yield gap
+                gap, after_block = 0, True
+                if cell.kind != "block" and cell.nbytes > cell.used_bytes:
+                    yield cell.nbytes - cell.used_bytes
+            elif not (on_host and cell.kind == "unused"):  # There it is only address space.
+                gap += cell.nbytes
+
+
+def _tiny_transfers(recording: Recording, lines: Lines) -> Iterator[Finding]:
+    groups: dict[tuple[LineKey, str, str], list[Route]] = defaultdict(list)
+    for route in recording.routes:
+        line = key_of(recording.site_of(route.stack))
+        groups[line, route.source, route.destination].append(route)
+    for (_, source, destination), routes in groups.items():
+        count = sum(route.transfers for route in routes)
+        nbytes = sum(route.nbytes for route in routes)
+        if count < _MANY_TRANSFERS or nbytes > count * _TINY_TRANSFER:
+            continue
+        frame = recording.site_of(routes[0].stack)
+        seconds = sum(route.duration for route in routes) / 1e9
+        yield Finding(
+            kind="tiny_transfers",
+            message=(
+                f"{lines.location(frame)} made {count:,} transfers from {printable(source)} to "
+                f"{printable(destination)}, of {format_size(nbytes // count)} on average, in "
+                f"{format_seconds(seconds)}. Each pays the link's latency: gather them, and move "
+                f"the {format_size(nbytes)} at once."
+            ),
+            site=lines.describe(frame),
+            device=source if destination == "host" else destination,
+            pids=[recording.process.pid],
+            bytes=nbytes,
+            numbers={"count": count, "seconds": seconds},
+        )

@@ -1,0 +1,79 @@
+"""Lines of source as the reports name them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TypeAlias, TypedDict
+
+from mxstore.profiler.recording import Frame, Recording
+from mxstore.text import printable
+
+# A comprehension or a lambda is another function on the same line, so the function is left out.
+LineKey: TypeAlias = tuple[str, int]
+
+_LIBRARY_ROOT = re.compile(r".*/(?:site-packages|dist-packages|lib(?:64)?/python3\.[0-9]+t?)/")
+_OWN_PACKAGE = Path(__file__).parents[2]
+
+
+class Line(TypedDict):
+    filename: str
+    line: int
+    function: str
+    source: str
+    location: str  # Short, and safe to print: "train.py:12".
+
+
+def key_of(frame: Frame) -> LineKey:
+    return frame.filename, frame.line
+
+
+def library_path(filename: str) -> str | None:
+    """Returns a path such as "torch/nn/init.py", or None for a file of the user's own."""
+    if root := _LIBRARY_ROOT.match(filename):
+        return filename[root.end() :]
+    if filename.startswith(f"{_OWN_PACKAGE}/"):
+        return _OWN_PACKAGE.name + filename.removeprefix(str(_OWN_PACKAGE))
+    return filename if filename.startswith("<frozen ") else None
+
+
+class Lines:
+    """Describes a job's frames, with file names as short as they can be without a mix-up."""
+
+    def __init__(self, recordings: Sequence[Recording]) -> None:
+        filenames = {frame.filename for recording in recordings for frame in recording.frames}
+        self._names = {name: path for name in filenames if (path := library_path(name))}
+        self._names |= _distinct_endings(filenames - self._names.keys())
+
+    def location(self, frame: Frame) -> str:
+        name = printable(self._names[frame.filename])
+        return f"{name}:{frame.line}" if frame.line else name
+
+    def describe(self, frame: Frame) -> Line:
+        return Line(
+            filename=frame.filename,
+            line=frame.line,
+            function=frame.function,
+            source=frame.source.strip(),
+            location=self.location(frame),
+        )
+
+
+def _distinct_endings(filenames: Iterable[str]) -> dict[str, str]:
+    endings = {name: _endings(name) for name in filenames}
+    uses = Counter(ending for choices in endings.values() for ending in choices)
+    return {
+        name: next((ending for ending in choices if uses[ending] == 1), name)
+        for name, choices in endings.items()
+    }
+
+
+def _endings(filename: str) -> list[str]:
+    """The shortest first."""
+    if filename.startswith("<") and filename.endswith(">"):
+        return [filename]
+    parts = filename.split("/")
+    fewest = 2 if parts[-1] in ("__init__.py", "__main__.py") else 1
+    return ["/".join(parts[-count:]) for count in range(fewest, len(parts) + 1)]
