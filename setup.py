@@ -22,6 +22,7 @@ DIRECTIVES = {
     "language_level": 3,
     "cdivision": True,
     "auto_pickle": False,
+    "autotestdict": False,
     "embedsignature": True,
     "embedsignature.format": "clinic",
 }

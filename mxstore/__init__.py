@@ -1,27 +1,7 @@
-"""The memory layer for tensors: allocation, transfers between devices, and statistics."""
+"""The memory layer for tensors: it allocates them, moves them and shows where the bytes went."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from mxstore import allocators, platforms
-from mxstore.devices.device import Device, device
-from mxstore.devices.interpreter import InterpreterDevice
-from mxstore.devices.statistics import reset_peak, stats, trim
-from mxstore.errors import DeviceError, FormatError, OutOfMemoryError
-from mxstore.hooks.install import install, uninstall
-from mxstore.hooks.limit import limit
-from mxstore.kernels.workers import get_num_threads, set_num_threads
-from mxstore.tensors.convert import astensor
-from mxstore.tensors.storage import Storage, alloc
-from mxstore.tensors.tensor import Tensor, empty, zeros
-from mxstore.transfers.copy import copy
-from mxstore.transfers.transfer import transfer
-
-if TYPE_CHECKING:
-    from mxstore import testing
-    from mxstore.formats.files import load, load_metadata, save
-    from mxstore.profiler.magic import load_ipython_extension
-    from mxstore.profiler.profile import Profile, profile
 
 __version__ = "0.1.0"
 
@@ -59,26 +39,54 @@ __all__ = [
     "zeros",
 ]
 
-# Imported on first use, so that `import mxstore` stays quick.
-_LAZY = {
-    "Profile": "mxstore.profiler.profile",
-    "load": "mxstore.formats.files",
-    "load_ipython_extension": "mxstore.profiler.magic",
-    "load_metadata": "mxstore.formats.files",
-    "profile": "mxstore.profiler.profile",
-    "save": "mxstore.formats.files",
-    "testing": None,
+# Each name is imported on first use. Every process under `mxstore run` imports this package, and
+# most need only the pool and the hooks.
+_SUBPACKAGES = ("allocators", "platforms", "testing")
+_NAMES = {
+    "devices.device": ("Device", "device"),
+    "devices.interpreter": ("InterpreterDevice",),
+    "devices.statistics": ("reset_peak", "stats", "trim"),
+    "errors": ("DeviceError", "FormatError", "OutOfMemoryError"),
+    "formats.files": ("load", "load_metadata", "save"),
+    "hooks.install": ("install", "uninstall"),
+    "hooks.limit": ("limit",),
+    "kernels.workers": ("get_num_threads", "set_num_threads"),
+    "profiler.magic": ("load_ipython_extension",),
+    "profiler.profile": ("Profile", "profile"),
+    "tensors.convert": ("astensor",),
+    "tensors.storage": ("Storage", "alloc"),
+    "tensors.tensor": ("Tensor", "empty", "zeros"),
+    "transfers.copy": ("copy",),
+    "transfers.transfer": ("transfer",),
 }
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from mxstore import allocators, platforms, testing
+    from mxstore.devices.device import Device, device
+    from mxstore.devices.interpreter import InterpreterDevice
+    from mxstore.devices.statistics import reset_peak, stats, trim
+    from mxstore.errors import DeviceError, FormatError, OutOfMemoryError
+    from mxstore.formats.files import load, load_metadata, save
+    from mxstore.hooks.install import install, uninstall
+    from mxstore.hooks.limit import limit
+    from mxstore.kernels.workers import get_num_threads, set_num_threads
+    from mxstore.profiler.magic import load_ipython_extension
+    from mxstore.profiler.profile import Profile, profile
+    from mxstore.tensors.convert import astensor
+    from mxstore.tensors.storage import Storage, alloc
+    from mxstore.tensors.tensor import Tensor, empty, zeros
+    from mxstore.transfers.copy import copy
+    from mxstore.transfers.transfer import transfer
+else:
 
     def __getattr__(name: str) -> Any:
-        if name not in _LAZY:
-            raise AttributeError(f"module 'mxstore' has no attribute {name!r}")
-        if _LAZY[name] is None:
+        if name in _SUBPACKAGES:
             return import_module(f"mxstore.{name}")
-        value = globals()[name] = getattr(import_module(_LAZY[name]), name)
-        return value
+        for module, names in _NAMES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f"mxstore.{module}"), name)
+                return value
+        raise AttributeError(f"module 'mxstore' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *__all__})

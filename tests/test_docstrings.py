@@ -21,9 +21,7 @@ def test_every_example_runs_and_prints_what_it_shows(source, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     module = importlib.import_module(".".join(source.with_suffix("").parts))
     runner = doctest.DocTestRunner(verbose=False)
-    # Cython repeats a docstring in `__test__` if doctest might miss it.
-    found = {test.docstring: test for test in doctest.DocTestFinder().find(module)}
-    for test in found.values():
+    for test in doctest.DocTestFinder().find(module):
         runner.run(test)
     lines = (PACKAGE.parent / source).read_text().splitlines()
     written = sum(line.lstrip().startswith(">>> ") for line in lines)

@@ -5,7 +5,7 @@ from libc.stdint cimport SIZE_MAX, uint64_t, uintptr_t
 from libc.stdlib cimport free
 
 from mxstore.allocators.base cimport acquire, failed_in_python, release
-from mxstore.allocators.demand cimport SLACK_DIVISOR, cache_allowance, end_tick, note_headroom
+from mxstore.allocators.demand cimport cache_allowance, end_tick, note_headroom, slack
 from mxstore.allocators.heap cimport (
     CLEAN,
     DIRTY,
@@ -152,7 +152,7 @@ cdef class PageCache(Adaptor):
             # Giving back part of a huge page slows the rest of it for good, so that comes last.
             self.shrink_to(allowance, HUGE_PAGE)
             if not strict and self.capacity == SIZE_MAX:
-                allowance += max(peak_resident // SLACK_DIVISOR // 2, HUGE_PAGE)
+                allowance += HUGE_PAGE + slack(&self.demand) // 4
         self.shrink_to(allowance, PAGE)
 
     cdef void empty(self) noexcept nogil:

@@ -11,7 +11,10 @@ from mxstore.system.bits cimport excess
 
 cdef enum:
     WINDOW_TICKS = 12
-    SLACK_DIVISOR = 16       # Of the process's peak resident memory.
+    # The slack is a part of the process's peak resident memory, less what mxstore's code and the
+    # rounding to huge pages already cost. Together they stay within a tenth of it.
+    SLACK_DIVISOR = 14
+    FIXED_COST = 5242880     # 5 MiB
     LEAST_BOUND = 134217728  # 128 MiB. Below it, untouched blocks are not worth a system call.
 
 
@@ -53,6 +56,10 @@ cdef inline size_t cache_bound(const Demand* demand) noexcept nogil:
     return max(demand.peak_resident, <size_t>LEAST_BOUND)
 
 
+cdef inline size_t slack(const Demand* demand) noexcept nogil:
+    return excess(demand.peak_resident // SLACK_DIVISOR, FIXED_COST)
+
+
 cdef inline size_t cache_allowance(const Demand* demand, size_t used) noexcept nogil:
     cdef size_t high = max(demand.high, used)
     cdef size_t low = min(demand.low, used)
@@ -62,5 +69,5 @@ cdef inline size_t cache_allowance(const Demand* demand, size_t used) noexcept n
         low = min(low, demand.lows[tick])
     cdef size_t allowance = cache_bound(demand) if high > low else 0
     if demand.max_cached == SIZE_MAX:
-        allowance = min(allowance, high - used + demand.peak_resident // SLACK_DIVISOR)
+        allowance = min(allowance, high - used + slack(demand))
     return min(allowance, excess(demand.ceiling, used))

@@ -1,9 +1,12 @@
 # Every allocation and free on a device passes its gate.
 
+from libc.string cimport memset
+
 from mxstore.allocators.base cimport Allocator, Counters
 from mxstore.allocators.pointer_table cimport PointerTable
-from mxstore.allocators.pool cimport PoolAllocator
-from mxstore.allocators.watchers cimport Refusal
+from mxstore.allocators.pool cimport PoolAllocator, put_quickly, take_quickly
+from mxstore.allocators.watchers cimport Refusal, watch
+from mxstore.system.atomics cimport atomic_load
 
 
 cdef class Gate:
@@ -23,11 +26,34 @@ cdef class Gate:
 
 # `allocator` is an Allocator that the caller keeps alive until the block is freed, or NULL for
 # the best native one, which the gate keeps alive. `nbytes` is not 0. On NULL, `why` is set.
-cdef void* gate_allocate(
+cdef inline void* gate_allocate(
+    Gate gate, void* allocator, size_t nbytes, size_t alignment, bint zero, Refusal* why
+) noexcept nogil:
+    cdef void* ptr
+    if atomic_load(&watch.flags) == 0 and goes_home(gate, allocator):
+        ptr = take_quickly(gate.home, nbytes, alignment, &gate.counters)
+        if ptr != NULL:
+            return memset(ptr, 0, nbytes) if zero else ptr
+    return allocate_fully(gate, allocator, nbytes, alignment, zero, why)
+
+
+# False: the pointer is foreign, and nothing was done.
+cdef inline bint gate_free(Gate gate, void* ptr) noexcept nogil:
+    if atomic_load(&watch.flags) | atomic_load(&gate.side_count) == 0:
+        return put_quickly(gate.home, ptr, &gate.counters) or gate.home.put(ptr, &gate.counters)
+    return free_fully(gate, ptr)
+
+
+cdef inline bint goes_home(Gate gate, void* allocator) noexcept nogil:
+    # Racing with a change of registry only decides which side of it a request falls on.
+    return (allocator if allocator != NULL else gate.native_winner) == <void*>gate.home
+
+
+cdef void* allocate_fully(
     Gate gate, void* allocator, size_t nbytes, size_t alignment, bint zero, Refusal* why
 ) noexcept nogil
-# False: the pointer is foreign, and nothing was done.
-cdef bint gate_free(Gate gate, void* ptr) noexcept nogil
+cdef bint free_fully(Gate gate, void* ptr) noexcept nogil
+
 # Changes a block's size without moving it, or returns False and changes nothing.
 cdef bint gate_resize(Gate gate, void* ptr, size_t new_nbytes) noexcept nogil
 # The usable size of a block, or 0 for a foreign pointer.

@@ -123,7 +123,7 @@ cdef class Gate:
         self.home.trim()
 
 
-cdef void* gate_allocate(
+cdef void* allocate_fully(
     Gate gate, void* allocator, size_t nbytes, size_t alignment, bint zero, Refusal* why
 ) noexcept nogil:
     why.refuser = BY_ALLOCATOR
@@ -132,7 +132,7 @@ cdef void* gate_allocate(
     return allocate(gate, allocator, nbytes, alignment, zero)
 
 
-cdef bint gate_free(Gate gate, void* ptr) noexcept nogil:
+cdef bint free_fully(Gate gate, void* ptr) noexcept nogil:
     cdef void* watcher
     if atomic_load(&watch.flags) != 0:
         take_lock(&watch.lock)
@@ -173,8 +173,7 @@ cdef size_t gate_size_of(Gate gate, void* ptr) noexcept nogil:
 cdef inline void* allocate(
     Gate gate, void* allocator, size_t nbytes, size_t alignment, bint zero
 ) noexcept nogil:
-    # Racing with a change of registry only decides which side of it this request falls on.
-    if (allocator if allocator != NULL else gate.native_winner) == <void*>gate.home:
+    if goes_home(gate, allocator):
         return gate.home.take(nbytes, alignment, zero, &gate.counters)
     return allocate_on_side(gate, allocator, nbytes, alignment, zero)
 

@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport SIZE_MAX, uintptr_t
 from libc.string cimport memset
 
-from mxstore.allocators.base cimport checked_size, count_allocation, count_resize, failed_in_python
+from mxstore.allocators.base cimport checked_size, count_resize, failed_in_python
 from mxstore.allocators.cache cimport RECENT, cached_bytes, reserved_bytes, used_bytes
 from mxstore.allocators.demand cimport cache_bound, note_use
 from mxstore.allocators.heap cimport (
@@ -32,6 +32,7 @@ from mxstore.allocators.slabs cimport (
     make_slab,
     put_slot,
     retire_slab,
+    set_holes,
     size_class_of,
     slab_nbytes,
     slot_nbytes,
@@ -39,6 +40,7 @@ from mxstore.allocators.slabs cimport (
 )
 from mxstore.system.atomics cimport drop_lock, take_lock
 from mxstore.system.bits cimport excess, round_down, round_up
+from mxstore.system.pages cimport HUGE_PAGE
 
 from mxstore.allocators.stats import Stats
 
@@ -49,6 +51,11 @@ cdef enum:
     # From here up, recycled pages are zeroed by giving them back: much of such an array may
     # never be touched. It is also the size from which glibc always maps afresh.
     LAZY_ZERO_MIN = 33554432  # 32 MiB
+    # Equal arrays laid end to end have their matching elements in the same cache sets. From this
+    # size up, a block gets a spare page and starts at one of a few offsets into it.
+    STAGGER_MIN = 262144
+    STAGGER_STEP = 1088  # 17 cache lines.
+    STAGGER_OFFSETS = 4
 
 
 cdef struct Request:
@@ -57,6 +64,7 @@ cdef struct Request:
     int size_class     # -1 for a large block.
     Tier tier
     size_t span_nbytes
+    bint staggered
     bint last_resort   # The upstream has refused: any free span will do.
     Extent stale       # Out: the part that may not be zero.
     bint faults        # Out: it took pages that the cache did not hold.
@@ -104,19 +112,7 @@ cdef class PoolAllocator(PageCache):
     cdef void* take(
         self, size_t nbytes, size_t alignment, bint zero, Counters* tally
     ) noexcept nogil:
-        cdef size_t padded = round_up(nbytes, alignment)
-        if padded - 1 >= SLOT_MAX or alignment > PAGE:
-            return take_slowly(self, nbytes, alignment, zero, tally)
-        cdef int size_class = size_class_of(padded)
-        take_lock(&self.lock)
-        cdef Span* slab = self.slabs.with_room[size_class]
-        if slab == NULL or not has_room(self, slab.block_nbytes):
-            drop_lock(&self.lock)
-            return take_slowly(self, nbytes, alignment, zero, tally)
-        cdef void* ptr = <void*>take_slot(&self.slabs, slab)
-        count_taken(self, slab.block_nbytes, tally)
-        drop_lock(&self.lock)
-        return memset(ptr, 0, nbytes) if zero else ptr
+        return take_block(self, nbytes, alignment, zero, tally)
 
     cdef bint put(self, void* ptr, Counters* tally) noexcept nogil:
         cdef bint unsettled = False
@@ -125,20 +121,15 @@ cdef class PoolAllocator(PageCache):
         if span == NULL:
             drop_lock(&self.lock)
             return False
-        self.counters.bytes_in_use -= span.block_nbytes
-        if tally != NULL:
-            tally.bytes_in_use -= span.block_nbytes
+        count_put(self, span.block_nbytes, tally)
         if span.state == BLOCK:
             park(self, span)
             unsettled = note_release(self)
+        elif frees_slab(self, span):
+            retire_slab(&self.slabs, &self.heap, &self.pages, span)
+            unsettled = note_release(self)
         else:
             put_slot(&self.slabs, span, <uintptr_t>ptr)
-            # A size class keeps its last slab, so that a loop does not remake it each time.
-            if span.free_count == span.slot_count and (
-                span.next != NULL or span.previous != NULL or self.demand.max_cached == 0
-            ):
-                retire_slab(&self.slabs, &self.heap, &self.pages, span)
-                unsettled = note_release(self)
         drop_lock(&self.lock)
         if unsettled:
             self.settle()
@@ -179,7 +170,7 @@ def device_pool(str memory_space, size_t capacity):
     return pool
 
 
-cdef void* take_slowly(
+cdef inline void* take_block(
     PoolAllocator pool, size_t nbytes, size_t alignment, bint zero, Counters* tally
 ) noexcept nogil:
     if (nbytes | alignment) >> ADDRESS_BITS:
@@ -187,16 +178,17 @@ cdef void* take_slowly(
     cdef Request request
     cdef uintptr_t ptr = 0
     cdef bint allowed
-    describe(&request, nbytes, alignment, True)
+    describe(pool, &request, nbytes, alignment, True)
     while True:
         take_lock(&pool.lock)
-        if not has_room(pool, request.nbytes):  # A block cut to measure may fit where no slot does.
-            describe(&request, nbytes, alignment, False)
+        if request.size_class >= 0 and not has_room(pool, request.nbytes):
+            describe(pool, &request, nbytes, alignment, False)  # Cut to measure, it may yet fit.
         allowed = has_room(pool, request.nbytes)
         if allowed:
-            ptr = take_small(pool, &request) if request.size_class >= 0 else take_large(
-                pool, &request
-            )
+            if request.size_class >= 0:
+                ptr = take_small(pool, &request)
+            else:
+                ptr = take_large(pool, &request)
         if ptr != 0:
             count_taken(pool, request.nbytes, tally)
             note_use(&pool.demand, used_bytes(pool))
@@ -216,11 +208,11 @@ cdef void* take_slowly(
 
 
 cdef inline void describe(
-    Request* request, size_t nbytes, size_t alignment, bint slots
+    PoolAllocator pool, Request* request, size_t nbytes, size_t alignment, bint slots
 ) noexcept nogil:
     request.alignment = alignment
     request.last_resort = request.faults = False
-    request.stale = Extent(0, SIZE_MAX)
+    request.staggered = pool.paged and nbytes >= STAGGER_MIN and alignment <= SLOT_UNIT
     if slots and round_up(nbytes, alignment) <= SLOT_MAX and alignment <= PAGE:
         request.size_class = size_class_of(round_up(nbytes, alignment))
         request.nbytes = slot_nbytes(request.size_class)
@@ -229,27 +221,21 @@ cdef inline void describe(
         request.size_class = -1
         request.nbytes = round_up(nbytes, SLOT_UNIT)
         request.span_nbytes = round_up(nbytes, PAGE) + excess(alignment, PAGE)
+        request.span_nbytes += PAGE if request.staggered else 0
     request.tier = SMALL_TIER if request.span_nbytes < SMALL_TIER_MAX else LARGE_TIER
 
 
 cdef void clear(PoolAllocator pool, uintptr_t start, uintptr_t end) noexcept nogil:
     if start >= end:
         return
-    if end - start < LAZY_ZERO_MIN or not pool.c_release_pages(<void*>start, end - start):
-        memset(<void*>start, 0, end - start)
+    # The start is the likeliest part to be used, and may share its huge page with a neighbour.
+    cdef uintptr_t rest = round_up(start, HUGE_PAGE)
+    if end - start >= LAZY_ZERO_MIN and pool.c_release_pages(<void*>rest, end - rest):
+        end = rest
+    memset(<void*>start, 0, end - start)
 
 
 # The rest runs with the pool's lock held.
-
-cdef inline bint has_room(PoolAllocator pool, size_t nbytes) noexcept nogil:
-    return nbytes <= pool.capacity - pool.counters.bytes_in_use
-
-
-cdef inline void count_taken(PoolAllocator pool, size_t nbytes, Counters* tally) noexcept nogil:
-    count_allocation(&pool.counters, nbytes)
-    if tally != NULL:
-        count_allocation(tally, nbytes)
-
 
 cdef inline Span* live_span(PoolAllocator pool, void* ptr) noexcept nogil:
     cdef Span* span = span_at(&pool.pages, <uintptr_t>ptr)
@@ -282,7 +268,8 @@ cdef inline Span* unpark(PoolAllocator pool, const Request* request) noexcept no
     for index in range(pool.recent_count - 1, -1, -1):
         span = pool.recent[index]
         if (
-            span.start + span.nbytes - span.ptr - request.nbytes < PAGE
+            span.nbytes == request.span_nbytes
+            and span.ptr + request.nbytes <= span.start + span.nbytes
             and span.ptr & (request.alignment - 1) == 0
         ):
             pool.recent_count -= 1
@@ -296,6 +283,7 @@ cdef inline Span* unpark(PoolAllocator pool, const Request* request) noexcept no
 cdef uintptr_t take_small(PoolAllocator pool, Request* request) noexcept nogil:
     cdef Extent stale
     cdef Span* slab = pool.slabs.with_room[request.size_class]
+    request.stale = Extent(0, SIZE_MAX)
     if slab == NULL:
         slab = cut_span(pool, request, &stale)
         if slab == NULL:
@@ -303,11 +291,14 @@ cdef uintptr_t take_small(PoolAllocator pool, Request* request) noexcept nogil:
         if not make_slab(&pool.slabs, &pool.heap, &pool.pages, slab, request.size_class):
             request.last_resort = True
             return 0
+    if slab.holes != 0:
+        set_holes(&pool.slabs, slab, 0)
     return take_slot(&pool.slabs, slab)
 
 
 cdef inline uintptr_t take_large(PoolAllocator pool, Request* request) noexcept nogil:
     cdef Span* span = unpark(pool, request)
+    request.stale = Extent(0, SIZE_MAX)
     if span == NULL:
         span = cut_block(pool, request)
         if span == NULL:
@@ -327,8 +318,12 @@ cdef Span* cut_block(PoolAllocator pool, Request* request) noexcept nogil:
     if upper != NULL:
         put_span(&pool.heap, span, DIRTY)
         span = upper
+    if request.staggered:
+        ptr += pool.blocks_staggered % STAGGER_OFFSETS * STAGGER_STEP
+        pool.blocks_staggered += 1
     span.ptr = ptr
-    cut_tail(pool, span, request.nbytes)
+    if request.alignment > PAGE:
+        cut_tail(pool, span, request.nbytes)
     if not set_span_at(&pool.pages, ptr, span):
         put_span(&pool.heap, span, DIRTY)
         request.last_resort = True

@@ -47,8 +47,6 @@ cdef inline size_t slab_nbytes(int size_class) noexcept nogil:
 
 
 cdef inline uintptr_t take_slot(Slabs* slabs, Span* slab) noexcept nogil:
-    if slab.holes != 0:
-        set_holes(slabs, slab, 0)
     slab.free_count -= 1
     if slab.free_count == 0:
         unlink_span(&slabs.with_room[slab.size_class], slab)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import importlib
 import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -68,7 +69,11 @@ def registered() -> list[str]:
 
 def transfer_manager(platform: str) -> TransferManager:
     """Returns the platform's one manager, making it on first use, or raises LookupError."""
-    entry = _platforms.get(platform)
+    try:
+        entry = _platforms.get(platform)
+    except LookupError:
+        importlib.import_module("mxstore.platforms")  # The built-in ones register on import.
+        entry = _platforms.get(platform)
     if entry.manager is None:
         with lock:
             if entry.manager is None:

@@ -14,6 +14,7 @@ from libc.string cimport memcpy, strcpy
 from mxstore.allocators.base cimport DEFAULT_ALIGNMENT
 from mxstore.allocators.gate cimport Gate, gate_allocate, gate_free, gate_resize, gate_size_of
 from mxstore.allocators.watchers cimport Refusal
+from mxstore.system.pages cimport note_bypass
 
 from mxstore.allocators.host import host_gate
 
@@ -111,5 +112,7 @@ cdef void* reallocate(void* ctx, void* ptr, size_t nbytes) noexcept nogil:
 
 cdef void deallocate(void* ctx, void* ptr, size_t nbytes) noexcept nogil:
     # NumPy's `nbytes` is not always the size that was allocated, so the gate is not told it.
-    if not gate_free(gate, ptr):
+    if gate_free(gate, ptr):
+        note_bypass(nbytes)
+    else:
         original.allocator.free(ctx, ptr, nbytes)

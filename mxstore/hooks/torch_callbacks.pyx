@@ -7,6 +7,7 @@ from libc.stdio cimport snprintf
 from mxstore.allocators.base cimport DEFAULT_ALIGNMENT
 from mxstore.allocators.gate cimport Gate, gate_allocate, gate_free
 from mxstore.allocators.watchers cimport BY_BUDGET, BY_INJECTION, Refusal
+from mxstore.system.pages cimport note_bypass
 
 from mxstore.allocators.host import host_gate
 
@@ -23,6 +24,7 @@ cdef void* allocate(size_t nbytes, char* reason, size_t reason_size) noexcept no
     cdef Refusal why
     cdef void* ptr = gate_allocate(gate, NULL, nbytes, DEFAULT_ALIGNMENT, False, &why)
     if ptr != NULL:
+        note_bypass(nbytes)
         return ptr
     cdef int length = snprintf(reason, reason_size, "cannot allocate %zu bytes on host: ", nbytes)
     reason += length

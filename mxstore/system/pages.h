@@ -21,6 +21,17 @@ static inline void *mx_aligned_malloc(size_t nbytes, size_t alignment) {
 
 static inline void mx_aligned_free(void *block) { free(block); }
 
+static inline void mx_note_bypass(size_t nbytes) {
+#ifdef __GLIBC__
+    /* glibc raises its threshold to each mapped block that is freed, up to 32 MiB. */
+    static size_t noted = (size_t)128 << 10;
+    if (nbytes <= __atomic_load_n(&noted, __ATOMIC_RELAXED) || nbytes > (size_t)32 << 20) return;
+    __atomic_store_n(&noted, nbytes + nbytes / 8, __ATOMIC_RELAXED);
+    void *volatile untouched = malloc(nbytes);
+    free(untouched);
+#endif
+}
+
 static inline void *mx_map_pages(size_t nbytes, size_t alignment, int unaccounted) {
     size_t page = mx_page_size();
     size_t padding = alignment > page ? alignment - page : 0;

@@ -5,6 +5,9 @@ cdef extern from "mxstore/system/pages.h" nogil:
     # The C library's heap. NULL on failure.
     void* aligned_malloc "mx_aligned_malloc"(size_t nbytes, size_t alignment)
     void aligned_free "mx_aligned_free"(void* block)
+    # That heap learns, from the blocks that are freed, which sizes to keep rather than unmap.
+    # Tell it of one that it would have seen, or other libraries' temporaries get slower.
+    void note_bypass "mx_note_bypass"(size_t nbytes)
 
     # Private zero pages that cost nothing until touched; NULL on failure. The kernel does not
     # weigh an `unaccounted` mapping against the memory that the machine has.

@@ -46,7 +46,8 @@ def test_the_cache_never_exceeds_max_cached(upstream, max_cached):
     while blocks:
         blocks.pop()
         stats = pool.stats()
-        assert stats.bytes_reserved - stats.bytes_in_use <= max_cached
+        padding = len(blocks) * 4096  # A live block may have a spare page, to stagger it.
+        assert stats.bytes_reserved - stats.bytes_in_use - padding <= max_cached
 
 
 def test_the_default_cache_is_bounded_by_what_the_process_really_used(run_python):
@@ -124,3 +125,19 @@ def test_the_pool_works_under_a_limit_on_address_space(run_python):
                 print("refused")
     """
     assert run_python(code).stdout.split() == ["fits", "fits", "fits", "refused"]
+
+
+def test_equal_large_blocks_start_at_different_offsets_in_their_pages():
+    pool = PoolAllocator()
+    blocks = [mxs.alloc(4 * MIB, allocator=pool) for _ in range(3)]
+    assert len({block.ptr % 4096 for block in blocks}) == 3
+    assert all(block.ptr % 64 == 0 for block in blocks)
+
+
+def test_the_block_freed_last_is_handed_out_first():
+    pool = PoolAllocator()
+    blocks = [mxs.alloc(2 * MIB, allocator=pool) for _ in range(3)]
+    middle = blocks[1].ptr
+    for index in (0, 2, 1):
+        blocks[index].free()
+    assert mxs.alloc(2 * MIB, allocator=pool).ptr == middle

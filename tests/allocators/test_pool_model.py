@@ -109,12 +109,12 @@ def test_pieces_freed_in_any_order_coalesce_into_the_block_they_came_from(seed):
     rng = random.Random(seed)
     pool = PoolAllocator(max_cached="1GiB")
     whole = mxs.alloc(256 * MIB, allocator=pool)
-    start = whole.ptr
+    start, span = whole.ptr // 4096 * 4096, 256 * MIB + 4096  # With the page that staggers it.
     whole.free()
     pieces = [mxs.alloc(rng.randrange(MIB, 4 * MIB), allocator=pool) for _ in range(60)]
-    assert all(start <= piece.ptr < start + 256 * MIB for piece in pieces)
+    assert all(start <= piece.ptr < start + span for piece in pieces)
     rng.shuffle(pieces)
     for piece in pieces:
         piece.free()
-    assert pool.stats().largest_free_block == pool.stats().bytes_reserved == 256 * MIB
-    assert mxs.alloc(256 * MIB, allocator=pool).ptr == start
+    assert pool.stats().largest_free_block == pool.stats().bytes_reserved == span
+    assert mxs.alloc(256 * MIB, allocator=pool).ptr // 4096 * 4096 == start

@@ -1,6 +1,6 @@
 """Puts one process of `mxstore run` on the pool, once the program has imported NumPy.
 
-Importing mxstore any earlier would import NumPy, and so start its thread pool before the
+Installing any earlier would import NumPy, and so start its thread pool before the
 program could set OMP_NUM_THREADS. A process that never uses tensors pays nothing either.
 """
 
@@ -33,20 +33,14 @@ _entered: list[object] = []  # Never left, and kept alive for as long as the pro
 def arm() -> None:
     path = os.path.join(_PACKAGE, "hooks", "imports.py")
     SourceFileLoader(_imports.__name__, path).exec_module(_imports)
-    _imports.when_imported("numpy", _after_numpy)
+    _imports.when_imported("numpy", _start_once)
+    _imports.when_imported("mxstore", _start_once)  # Before one of its modules imports NumPy.
     if _PROFILE is not None and _is_main():
         atexit.register(_report, _PROFILE)  # The first to be registered runs last.
 
 
 def _is_main() -> bool:
     return str(os.getpid()) == _MAIN_PID
-
-
-def _after_numpy() -> None:
-    if "mxstore" in sys.modules:  # It is importing NumPy, and cannot be used yet.
-        _imports.when_imported("mxstore", _start_once)
-    else:
-        _start_once()
 
 
 def _start_once() -> None:
