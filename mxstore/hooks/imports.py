@@ -36,9 +36,11 @@ def _when_initialized(spec: Any, callback: Callable[[], None]) -> None:
     plain: Any = type(spec)
 
     def set_attribute(self: Any, attribute: str, value: object) -> None:
-        plain.__setattr__(self, attribute, value)
-        if attribute == "_initializing" and not value:
+        ended = attribute == "_initializing" and not value
+        if ended:  # First, since `plain` may be an earlier caller's class, which undoes itself.
             object.__setattr__(self, "__class__", plain)
+        plain.__setattr__(self, attribute, value)
+        if ended:
             callback()
 
     spec.__class__ = type(plain.__name__, (plain,), {"__setattr__": set_attribute})
