@@ -17,6 +17,7 @@ from typing import Any
 
 SOURCE = Path(__file__).with_name("torch_shim.cpp")
 STANDARDS = ("c++20", "c++17")  # New releases need the first, and old compilers lack it.
+DIGEST_BYTES = 32
 
 
 class ShimError(RuntimeError):
@@ -27,13 +28,13 @@ def load_shim(torch: Any) -> ctypes.PyDLL:
     """Returns the shim, from the cache if it is there. Raises ShimError saying why not."""
     name = _file_name(torch)
     with contextlib.suppress(OSError):
-        return ctypes.PyDLL(str(cache_folder() / name))
+        return _load(cache_folder() / name)
     try:
         with _workplace(name) as folder:
             with contextlib.suppress(OSError):  # Another process may have built it meanwhile.
-                return ctypes.PyDLL(str(folder / name))
+                return _load(folder / name)
             _build(torch, folder / name)
-            return ctypes.PyDLL(str(folder / name))
+            return _load(folder / name)
     except OSError as error:
         raise ShimError(str(error)) from error
 
@@ -43,6 +44,14 @@ def cache_folder() -> Path:
         return Path(chosen).absolute()
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(caches, "mxstore").absolute()
+
+
+def _load(path: Path) -> ctypes.PyDLL:
+    """The library ends with its own digest, because loading half of one would crash."""
+    data = path.read_bytes()
+    if hashlib.sha256(data[:-DIGEST_BYTES]).digest() != data[-DIGEST_BYTES:]:
+        raise OSError(f"{path} is damaged")
+    return ctypes.PyDLL(str(path))
 
 
 def _file_name(torch: Any) -> str:
@@ -95,8 +104,8 @@ def _build(torch: Any, target: Path) -> None:
                 errors="replace",
             )
             if result.returncode == 0 and built.exists():
-                with open(built, "rb") as file:
-                    os.fsync(file.fileno())  # Loading half a library would crash.
+                with open(built, "r+b") as file:
+                    file.write(hashlib.sha256(file.read()).digest())
                 os.replace(built, target)
                 return
             complaints += result.stderr.splitlines()
@@ -106,7 +115,10 @@ def _build(torch: Any, target: Path) -> None:
 
 def _compiler() -> list[str]:
     if chosen := os.environ.get("CXX", "").strip():
-        return shlex.split(chosen)
+        try:
+            return shlex.split(chosen)
+        except ValueError as error:
+            raise ShimError(f"CXX={chosen} is not a command: {error}") from None
     for name in ("c++", "g++", "clang++"):
         if shutil.which(name):
             return [name]

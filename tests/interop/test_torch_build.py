@@ -1,0 +1,101 @@
+"""The shim's first build. One process imports PyTorch, and forks a fresh child for each case."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+CASES = """
+import json, multiprocessing, os, pathlib, sys, warnings
+import mxstore, torch
+
+root = pathlib.Path(sys.argv[1])
+compiler = root / "counting-c++"
+compiler.write_text(f'#!/bin/sh\\n{os.environ.get("CXX", "c++")} "$@" && echo >> {root}/builds\\n')
+compiler.chmod(0o755)
+os.environ.update(CXX=str(compiler), MXSTORE_CACHE_DIR=str(root / "cache"))
+
+def attempt(pipe, environment):
+    os.environ.update(environment)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        mxstore.install()
+        mxstore.install()
+    tensor, array = torch.empty(1 << 20), torch.empty(0).numpy().repeat(2)
+    result = {
+        "torch": mxstore.stats().bytes_in_use >= tensor.nbytes,
+        "numpy": mxstore.hooks.numpy_handler.is_served(array),
+        "warnings": [str(warning.message) for warning in caught],
+    }
+    try:
+        mxstore.install(torch=True)
+    except RuntimeError as error:
+        result["error"] = str(error)
+    pipe.send(result)
+
+def case(processes=1, **environment):
+    (root / "builds").write_text("")
+    reader, writer = multiprocessing.Pipe()
+    fork = multiprocessing.get_context("fork")
+    children = [fork.Process(target=attempt, args=(writer, environment)) for _ in range(processes)]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
+    results = [reader.recv() if child.exitcode == 0 else child.exitcode for child in children]
+    return results, len((root / "builds").read_text())
+
+def damaged(change):
+    [library] = (root / "cache").glob("*.so")
+    library.write_bytes(change(library.read_bytes()))
+    return case()
+
+print(json.dumps({
+    "missing compiler": case(CXX="no-such-compiler"),
+    "failing compiler": case(CXX="false"),
+    "garbled compiler": case(CXX="'c++"),
+    "no compiler": case(CXX="", PATH=str(root)),
+    "first": case(3),
+    "cached": case(CXX="false"),
+    "truncated": damaged(lambda data: data[:5000]),
+    "overwritten": damaged(lambda data: b"not a library"),
+    "unwritable": case(MXSTORE_CACHE_DIR=os.path.join(os.devnull, "cache")),
+}))
+"""
+HOOKED = {"torch": True, "numpy": True, "warnings": []}
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    command = [sys.executable, "-c", CASES, tmp_path_factory.mktemp("shim")]
+    return json.loads(subprocess.check_output(command, timeout=600))
+
+
+def test_processes_that_start_at_once_share_one_build(cases):
+    assert cases["first"] == [[HOOKED] * 3, 1]
+
+
+def test_a_cached_shim_needs_no_compiler(cases):
+    assert cases["cached"] == [[HOOKED], 0]
+
+
+@pytest.mark.parametrize("name", ["truncated", "overwritten", "unwritable"])
+def test_a_cache_that_is_of_no_use_means_a_new_build(cases, name):
+    assert cases[name] == [[HOOKED], 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("missing compiler", "no-such-compiler"),
+        ("failing compiler", "false failed"),
+        ("garbled compiler", "CXX"),
+        ("no compiler", "install g++"),
+    ],
+)
+def test_without_a_shim_the_default_warns_once_and_requiring_it_raises(cases, name, cause):
+    [result], _ = cases[name]
+    [warning] = result["warnings"]
+    assert (result["torch"], result["numpy"]) == (False, True)
+    assert cause in warning and cause in result["error"]
