@@ -110,7 +110,7 @@ class Capture:
                 self._job,
                 os.getpid(),
                 os.getppid(),
-                shlex.join(getattr(sys, "argv", [])),
+                shlex.join(map(str, getattr(sys, "argv", []))),
                 self._started,
                 tables.pop("now"),
                 finished,

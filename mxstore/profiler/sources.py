@@ -6,6 +6,7 @@ import functools
 import linecache
 import os
 import site
+import sys
 import sysconfig
 
 PYTHON_RANK = 0
@@ -32,7 +33,10 @@ def library_folders() -> list[tuple[str, int]]:
     prefixes = [(os.path.join(folder, ""), rank) for folder, rank in ranked]
     # A console script only calls into its package. Users keep scripts of their own there too.
     launcher = os.path.join(paths["scripts"], "mxstore")
-    return [*prefixes, (launcher, PYTHON_RANK), ("<frozen ", PYTHON_RANK)]
+    generated = ["<frozen ", "<decorator-gen-"]
+    if getattr(sys, "argv", [])[:1] != ["-c"]:
+        generated.append("<string>")  # A dataclass's __init__, or the start of a spawned child.
+    return [*prefixes, *((prefix, PYTHON_RANK) for prefix in (launcher, *generated))]
 
 
 class FrameRows:
@@ -56,4 +60,7 @@ def _source(filename: str, line: int) -> str:
     # Reading a pipe or a terminal, as in `python /dev/stdin`, would take the program's input.
     if os.path.exists(filename) and not os.path.isfile(filename):
         return ""
-    return linecache.getline(filename, line).strip()[:MAX_SOURCE]
+    try:
+        return linecache.getline(filename, line).strip()[:MAX_SOURCE]
+    except ValueError:  # Code can be compiled under a name that no file could have.
+        return ""
