@@ -10,7 +10,7 @@ import sys
 from mxstore.cli.arguments import UsageError
 from mxstore.errors import FormatError
 from mxstore.formats.atomic import check_writable
-from mxstore.profiler.file import read_job
+from mxstore.profiler.file import may_be_profile, read_job
 from mxstore.profiler.profile import write_html, write_perfetto
 from mxstore.profiler.recording import Recording
 from mxstore.profiler.reports.summary import summarize
@@ -39,8 +39,8 @@ def execute(options: argparse.Namespace) -> None:
     recordings = _read_all(options.files)
     for path, _ in outputs:
         check_writable(path)
-        if os.path.exists(path) and any(os.path.samefile(path, file) for file in options.files):
-            raise UsageError(f"writing {path} would overwrite the profile")
+        if os.path.isfile(path) and os.path.getsize(path) and may_be_profile(path):
+            raise UsageError(f"writing {path} would overwrite a profile")
     for path, write in outputs:
         write(recordings, path)
     if options.json:
