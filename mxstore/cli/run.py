@@ -67,7 +67,9 @@ def _environment(options: argparse.Namespace) -> dict[str, str]:
     environment["MXSTORE_RUN_PYTHON"] = os.pathsep.join(
         [BOOTSTRAP, os.path.realpath(sys.prefix), str(sys.hexversion)]
     )
-    environment["MXSTORE_RUN_PID"] = str(os.getpid())
+    # Inside a job that is being profiled, a run with no file of its own is one more child.
+    if options.profile is not None or "MXSTORE_RUN_PROFILE" not in environment:
+        environment["MXSTORE_RUN_PID"] = str(os.getpid())
     if options.limit is not None:
         environment["MXSTORE_RUN_LIMIT"] = str(options.limit)
     if options.profile is not None:
