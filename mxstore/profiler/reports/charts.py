@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
 from typing import Any
 
-from mxstore.profiler.recording import Frame, Recording
+from mxstore.profiler.recording import NO_STACK, Frame, Point, Recording
 from mxstore.profiler.reports.findings import site_series
 from mxstore.profiler.reports.lines import LineKey, Lines, key_of, library_path
 from mxstore.text import printable
 
 _COLOURED_LINES = 9
-_FLAME_NODES = 600
+_THINNEST_LAYER = 0.004  # Of the peak: about a pixel.
+_NARROWEST_SPIKE = 600  # Parts of the time axis.
+_FLAME_NODES = 300
 _FLAME_DEPTH = 48
+_TRANSFER_COLUMNS = 300
 _TEXT_LENGTH = 240
 _PLUMBING = ("wrapper", "wrapped", "inner", "decorate_context")
 
@@ -50,9 +55,18 @@ def device_charts(recording: Recording, device: int, table: LineTable) -> dict[s
 
 
 def transfer_chart(recording: Recording, table: LineTable) -> list[dict[str, Any]]:
-    """For each direction, rows of start, bytes, duration and line."""
+    """For each direction, rows of start, bytes, duration and line: one for each spot drawn."""
     directions: dict[str, list[list[float]]] = {}
-    for row in recording.transfers:
+    spots = {
+        (
+            row.source,
+            row.destination,
+            row.start * _TRANSFER_COLUMNS // max(1, recording.process.duration),
+            (row.nbytes**2).bit_length(),  # Two to each doubling.
+        ): row
+        for row in recording.transfers
+    }
+    for row in spots.values():
         line = table.number(recording.site_of(row.stack))
         rows = directions.setdefault(clipped(f"{row.source} → {row.destination}"), [])
         rows.append([round(row.start / 1e9, 6), row.nbytes, row.duration / 1e9, line])
@@ -66,17 +80,34 @@ def _timeline(recording: Recording, device: int, table: LineTable) -> dict[str, 
     series = site_series(recording, points)
     # Whatever held the peak gets a colour, then whatever else was large.
     peak = max(range(len(points)), key=lambda position: points[position].live_bytes, default=0)
-    chosen = sorted(series, key=lambda frame: -(4 * series[frame][peak] + max(series[frame])))
-    chosen = chosen[:_COLOURED_LINES]
-    # The steadiest at the bottom, so that the others' spikes do not shake it.
-    chosen.sort(key=lambda frame: -sum(series[frame]) / max(1, *series[frame]))
+    highest = points[peak].live_bytes if points else 0
+    visible = [frame for frame in series if max(series[frame]) > _THINNEST_LAYER * highest]
+    visible.sort(key=lambda frame: -(4 * series[frame][peak] + max(series[frame])))
+    layers = [(rank, frame, series[frame]) for rank, frame in enumerate(visible[:_COLOURED_LINES])]
+    layers.sort(key=lambda layer: _roughness(layer[2]))  # A layer shakes all those above it.
     return {
-        "seconds": [point.time / 1e9 for point in points],
+        "seconds": [time / 1e9 for time in _visible_times(points, recording.process.duration)],
         "live": [point.live_bytes for point in points],
         "reserved": [point.reserved_bytes for point in points],
         "resident": [point.rss for point in points] if device == 0 else [],
-        "layers": [{"line": table.number(frame), "bytes": series[frame]} for frame in chosen],
+        "layers": [
+            {"rank": rank, "line": table.number(frame), "bytes": values}
+            for rank, frame, values in layers
+        ],
     }
+
+
+def _visible_times(points: list[Point], duration: int) -> list[int]:
+    """Delays each fall by up to a pixel or two, since a spike of a microsecond has no width."""
+    times = [point.time for point in points[:1]]
+    for before, point in pairwise(points):
+        hold = duration // _NARROWEST_SPIKE if point.live_bytes < before.live_bytes else 0
+        times.append(max(point.time, before.time + hold, times[-1]))
+    return times
+
+
+def _roughness(values: list[int]) -> float:
+    return sum(abs(after - before) for before, after in pairwise(values)) / sum(values)
 
 
 def _flame(
@@ -84,10 +115,10 @@ def _flame(
 ) -> list[list[int]]:
     """Rows of parent, line, site and bytes. The first row is the root, and -1 stands for none.
 
-    Stacks go in by size. Once the graph is full, a stack counts as far as its frames are in it.
+    Only the largest frames are kept, but each has all the bytes that were held beneath it.
     """
-    nodes = [[-1, -1, -1, 0]]
-    children: dict[tuple[int, LineKey], int] = {}
+    root = _Call(None, recording.frames[NO_STACK], None)
+    calls = [root]
     held: Counter[int] = Counter()
     for account in recording.accounts:
         if account.device == device and account.device_peak_bytes:
@@ -98,30 +129,49 @@ def _flame(
         frames = list(recording.frames_of(stack)) or [site]
         if outline:
             frames = _outline(frames, site, libraries)
-        node, owner = 0, -1
-        nodes[0][3] += nbytes
+        call, owner = root, None
+        root.nbytes += nbytes
         for frame in frames[:_FLAME_DEPTH]:
-            key = node, key_of(frame)
-            if key not in children and len(nodes) >= _FLAME_NODES:
-                break
-            if frame == site:
-                owner = table.number(site)
-            if key not in children:
-                children[key] = len(nodes)
-                nodes.append([node, table.number(frame), owner, 0])
-            node = children[key]
-            nodes[node][3] += nbytes
-    return nodes
+            key = key_of(frame)
+            if key == key_of(site):
+                owner = site
+            if key not in call.callees:
+                call.callees[key] = _Call(call, frame, owner)
+                calls.append(call.callees[key])
+            call = call.callees[key]
+            call.nbytes += nbytes
+    # The sort is stable, so a caller stays ahead of its callees.
+    largest = sorted(calls, key=lambda call: -call.nbytes)[:_FLAME_NODES]
+    rows = {call: row for row, call in enumerate(largest)}
+    return [
+        [
+            rows[call.caller] if call.caller else -1,
+            table.number(call.frame) if call.caller else -1,
+            table.number(call.site) if call.site else -1,
+            call.nbytes,
+        ]
+        for call in largest
+    ]
+
+
+@dataclass(eq=False)
+class _Call:
+    caller: _Call | None
+    frame: Frame
+    site: Frame | None  # None above the user's own line.
+    nbytes: int = 0
+    callees: dict[LineKey, _Call] = field(default_factory=dict)
 
 
 def _outline(frames: list[Frame], site: Frame, libraries: set[str]) -> list[Frame]:
-    """Drops what started the user's code, and libraries' private functions and wrappers."""
+    """Drops what started the user's code, libraries' plumbing, and repeats of a line."""
     start = next((at for at, frame in enumerate(frames) if frame.filename not in libraries), 0)
-    return [
+    kept = [
         frame
         for frame in frames[start:]
         if frame == site or frame.filename not in libraries or not _is_plumbing(frame.function)
     ]
+    return [next(repeats) for _, repeats in groupby(kept, key_of)]
 
 
 def _is_plumbing(function: str) -> bool:

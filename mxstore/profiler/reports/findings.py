@@ -9,7 +9,7 @@ from itertools import groupby, pairwise
 from typing import Literal, TypedDict
 
 from mxstore.profiler.recording import Cell, Frame, Point, Recording, Route
-from mxstore.profiler.reports.lines import Line, LineKey, Lines, key_of
+from mxstore.profiler.reports.lines import Line, LineKey, Lines, key_of, library_path
 from mxstore.profiler.reports.wording import counted, format_seconds
 from mxstore.sizes import format_size
 from mxstore.text import printable
@@ -91,8 +91,8 @@ def _growing_lines(recording: Recording, lines: Lines) -> Iterator[Finding]:
             yield Finding(
                 kind="growing_line",
                 message=(
-                    f"{lines.location(frame)} keeps growing on {printable(device.name)}: from "
-                    f"{format_size(values[first])} to {format_size(most)} in "
+                    f"{lines.location(frame)} keeps growing on {printable(device.name)}: it "
+                    f"reached {format_size(most)} in "
                     f"{format_seconds(seconds)} ({format_size(round(grown / seconds))}/s). "
                     "Look for a list, a cache or an autograd graph that keeps its results."
                 ),
@@ -112,7 +112,7 @@ def _floors(times: list[int], values: list[int]) -> list[int]:
 
 
 def _runs_in_a_loop(recording: Recording, device: int, line: LineKey) -> bool:
-    """False for one long call that builds a model: blocks of many sizes, and nothing between."""
+    """False for a model being built or loaded, which no other line's allocations interrupt."""
     own, others = [], []
     for block in recording.blocks:
         if block.device == device and key_of(recording.site_of(block.stack)) == line:
@@ -123,8 +123,17 @@ def _runs_in_a_loop(recording: Recording, device: int, line: LineKey) -> bool:
         return True  # A multitude of blocks, each too small to have been kept.
     first, last = min(block.start for block in own), max(block.start for block in own)
     sizes = {block.nbytes for block in own if not 0 <= block.end <= last}
-    between = sum(first < start < last for start in others)
-    return len(sizes) <= _MOST_SIZES_IN_A_LOOP or between >= _WINDOWS
+    if sum(first < start < last for start in others) >= _WINDOWS:
+        return True
+    stacks = {block.stack for block in own}
+    constructs = all(_in_library_constructor(recording.frames_of(stack)) for stack in stacks)
+    return len(sizes) <= _MOST_SIZES_IN_A_LOOP and not constructs
+
+
+def _in_library_constructor(frames: Sequence[Frame]) -> bool:
+    return any(
+        frame.function.endswith("__init__") and library_path(frame.filename) for frame in frames
+    )
 
 
 def _fragmented_pools(recording: Recording, lines: Lines) -> Iterator[Finding]:
@@ -132,7 +141,7 @@ def _fragmented_pools(recording: Recording, lines: Lines) -> Iterator[Finding]:
     for cell in recording.cells:
         maps[cell.device, cell.moment].append(cell)
     for (device, moment), cells in maps.items():
-        gaps = list(_gaps(cells, on_host=device == 0))
+        gaps = list(_gaps(cells))
         used, free = sum(cell.used_bytes for cell in cells), sum(gaps)
         if free < max(_LEAST_FRAGMENTED, used) or 4 * max(gaps) > free:
             continue
@@ -153,7 +162,7 @@ def _fragmented_pools(recording: Recording, lines: Lines) -> Iterator[Finding]:
         )
 
 
-def _gaps(cells: list[Cell], *, on_host: bool) -> Iterator[int]:
+def _gaps(cells: list[Cell]) -> Iterator[int]:
     """The free stretches that have blocks in use on both sides, and the room inside slabs."""
     for _, region in groupby(cells, key=lambda cell: cell.region):
         gap, after_block = 0, False
@@ -164,7 +173,7 @@ def _gaps(cells: list[Cell], *, on_host: bool) -> Iterator[int]:
                 gap, after_block = 0, True
                 if cell.kind != "block" and cell.nbytes > cell.used_bytes:
                     yield cell.nbytes - cell.used_bytes
-            elif not (on_host and cell.kind == "unused"):  # There it is only address space.
+            elif cell.kind != "unused":  # That is only address space.
                 gap += cell.nbytes
 
 

@@ -12,7 +12,8 @@ from mxstore.profiler.recording import Frame, Recording
 from mxstore.text import printable
 
 # A comprehension or a lambda is another function on the same line, so the function is left out.
-LineKey: TypeAlias = tuple[str, int]
+# The source is in, because profiles from two runs may have seen two versions of a file.
+LineKey: TypeAlias = tuple[str, int, str]
 
 _LIBRARY_ROOT = re.compile(r".*/(?:site-packages|dist-packages|lib(?:64)?/python3\.[0-9]+t?)/")
 _OWN_PACKAGE = Path(__file__).parents[2]
@@ -27,7 +28,7 @@ class Line(TypedDict):
 
 
 def key_of(frame: Frame) -> LineKey:
-    return frame.filename, frame.line
+    return frame.filename, frame.line, frame.source
 
 
 def library_path(filename: str) -> str | None:

@@ -3,7 +3,8 @@
 "use strict";
 
 const data = JSON.parse(document.getElementById("data").textContent);
-const lines = data.lines.map(([location, source, name, path]) => ({ location, source, name, path }));
+const lines = data.lines
+  .map(([location, source, name, path]) => ({ location, source, name, path }));
 const manyProcesses = data.processes.length > 1;
 
 const PALETTE = ["#4c7bd9", "#f08c3a", "#35a88a", "#d9577a", "#8d6bd1",
@@ -11,6 +12,7 @@ const PALETTE = ["#4c7bd9", "#f08c3a", "#35a88a", "#d9577a", "#8d6bd1",
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const POOL_ROWS = 10;
 
+let themed = {}; // Reading a style makes the browser restyle every chart first.
 let colours = new Map(); // By line, for the device that is shown.
 
 // Words and numbers
@@ -36,7 +38,8 @@ const count = (number) => number.toLocaleString("en-US");
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const escaped = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
-const largestOf = (shown, all) => (shown < all ? `The largest ${count(shown)} of ${count(all)}. ` : "");
+const largestOf = (shown, all) =>
+  (shown < all ? `The largest ${count(shown)} of ${count(all)} rows. ` : "");
 
 function hoverOf(line) {
   const { location, source } = lines[line];
@@ -46,7 +49,11 @@ function hoverOf(line) {
 // Elements
 
 const find = (selector) => document.querySelector(selector);
-const theme = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+
+function theme(name) {
+  themed[name] ??= getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+  return themed[name];
+}
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -110,7 +117,8 @@ function table(id, rows, columns, sortedBy = null, descending = true) {
   const head = element("tr", "");
   for (const column of columns) {
     const current = column.title === sortedBy;
-    const resort = () => table(id, rows, columns, column.title, current ? !descending : !column.kind);
+    const resort = () =>
+      table(id, rows, columns, column.title, current ? !descending : !column.kind);
     const cell = element("th", column.kind, button(null, resort, column.title));
     head.append(cell);
     if (!current) continue;
@@ -142,7 +150,7 @@ function plot(id, traces, layout) {
     font: { family: theme("sans"), size: 12, color: theme("muted") },
     hoverlabel: { align: "left", namelength: -1, bgcolor: theme("card"),
                   bordercolor: theme("other"), font: { color: theme("ink") } },
-    margin: { l: 64, r: 8, t: 24, b: 26 },
+    margin: { l: 76, r: 8, t: 24, b: 26 },
     showlegend: false,
     ...layout,
     xaxis: { ...axis, ...layout.xaxis },
@@ -153,7 +161,7 @@ function plot(id, traces, layout) {
 // The time axis, and the factor that takes seconds to its unit.
 function timeAxis(process) {
   const [scale, ticksuffix] = process.seconds < 1 ? [1e3, " ms"] : [1, " s"];
-  return [{ range: [0, process.seconds * scale], ticksuffix, showgrid: false }, scale];
+  return [{ range: [0, process.seconds * scale * 1.003], ticksuffix, showgrid: false }, scale];
 }
 
 function tint(colour, strength) {
@@ -177,10 +185,11 @@ function drawTimeline(process, device) {
     ...timeline.layers.map(({ line, bytes }) =>
       ({ name: lines[line].location, label: lineLabel(line), colour: colourOf(line), bytes })),
     { name: "other lines", colour: theme("other"), bytes: rest },
-    { name: "reserved by the pool", colour: theme("muted"), dash: "dotted", bytes: timeline.reserved },
+    { name: "reserved by the pool", colour: theme("muted"), dash: "dotted",
+      bytes: timeline.reserved },
     { name: `resident, above the ${size(start)} at the start`, colour: theme("ink"), dash: "solid",
       bytes: resident },
-  ].filter(({ bytes }) => bytes.some(Boolean));
+  ].filter(({ bytes }) => bytes.some((value) => value > device.peak_bytes / 1000));
   const unit = unitOf(Math.max(device.peak_bytes, ...resident, ...timeline.reserved) / 4);
   const [xaxis, scale] = timeAxis(process);
   const x = timeline.seconds.map((seconds) => seconds * scale);
@@ -191,7 +200,8 @@ function drawTimeline(process, device) {
     name: escaped(name),
     hovertemplate: "%{text}",
     mode: "lines",
-    line: { shape: "hv", color: colour, width: dash ? 1.3 : 0, dash: dash === "dotted" ? "dot" : "solid" },
+    line: { shape: "hv", color: colour, width: dash ? 1.3 : 0,
+            dash: dash === "dotted" ? "dot" : "solid" },
     ...(dash ? {} : { stackgroup: "live", fillcolor: tint(colour, 0.9) }),
   }));
   find("#timeline .legend").replaceChildren(...series.map(({ name, label, colour, dash }, at) =>
@@ -211,7 +221,8 @@ function drawTimeline(process, device) {
     height: 300,
     hovermode: "x unified",
     xaxis: { ...xaxis, hoverformat: ".4~g", spikethickness: 1, spikecolor: theme("muted") },
-    yaxis: { ticksuffix: ` ${unit.name} `, rangemode: "tozero", fixedrange: true, tickformat: ",~g" },
+    yaxis: { ticksuffix: ` ${unit.name} `, rangemode: "tozero", fixedrange: true,
+             tickformat: ",~g" },
     annotations: device.peak_bytes ? [peak] : [],
   });
 }
@@ -225,14 +236,16 @@ function drawFlame(device) {
     for (const node of nodes) node.depth = node.parent < 0 ? 1 : nodes[node.parent].depth + 1;
     const width = find("#flame .chart").clientWidth;
     const total = nodes[0].bytes;
-    const label = ({ line, site, bytes }, span) => {
+    const label = ({ line, bytes }, span) => {
       if (line < 0) return escaped(`${size(bytes)} on ${device.name}`);
       const { location, name, source } = lines[line];
       const room = Math.floor(((bytes / span) * width - 10) / 6.7);
       const brief = location.slice(location.lastIndexOf("/") + 1);
-      const texts = [`${location}  ${line === site ? source : name}`, `${brief}  ${name}`, brief];
-      const text = line === site ? texts[0] : texts.find(({ length }) => length <= room) ?? brief;
-      return room < 6 ? " " : escaped(shortened(text, room - 1));
+      const fits = location.length + source.length + 2 < room;
+      const text = `${fits ? location : brief}  ${source || name}`;
+      if (room > brief.length + 7) return escaped(shortened(text, room - 1));
+      if (room >= brief.length) return escaped(brief);
+      return room < 6 ? " " : escaped(`…${brief.slice(1 - room)}`);
     };
     const trace = {
       type: "icicle",
@@ -258,7 +271,8 @@ function drawFlame(device) {
     };
     const height = 22 * Math.max(...nodes.map(({ depth }) => depth));
     const layout = { height, margin: { l: 0, r: 0, t: 0, b: 0 } };
-    return plot("flame", [trace], layout).then((chart) => chart.on("plotly_icicleclick", (event) => {
+    const drawn = plot("flame", [trace], layout);
+    return drawn.then((chart) => chart.on("plotly_icicleclick", (event) => {
       // Labels are cut to fit, so a zoom must cut them anew.
       const level = event.nextLevel || "n0";
       const span = nodes[Number(level.slice(1))].bytes;
@@ -281,23 +295,25 @@ function drawPool(device) {
     unused: ["free, unused", theme("unused")],
   };
   return choice(find("#pool .choice"), options, (rows) => {
-    const cells = rows.map(([region, bytes, used, kind, line]) => ({ region, bytes, used, kind, line }))
+    const cells = rows
+      .map(([region, bytes, used, kind, line]) => ({ region, bytes, used, kind, line }))
       // A region's untouched end may be far larger than all the rest.
       .filter((cell, at, all) => cell.kind !== "unused" || all[at + 1]?.region === cell.region);
     const rowBytes = Math.ceil(sum(cells.map(({ bytes }) => bytes)) / POOL_ROWS);
-    const bars = { x: [], y: [], base: [], hovertext: [], colours: [] };
+    const byColour = new Map(); // A trace for each is faster than a colour for each bar.
     let address = 0;
     for (const { bytes, used, kind, line } of cells) {
       const hover = `${line < 0 ? `<b>${kinds[kind][0]}</b>` : hoverOf(line)}<br>${size(bytes)}` +
         (kind === "slab" || kind === "mixed" ? `, ${size(used)} in use` : "");
       const colour = colours.get(line) ?? kinds[kind][1];
+      if (!byColour.has(colour)) byColour.set(colour, { x: [], y: [], base: [], hovertext: [] });
+      const bars = byColour.get(colour);
       for (const end = address + bytes; address < end;) {
         const length = Math.min(end - address, rowBytes - (address % rowBytes));
         bars.x.push(length);
         bars.y.push(Math.floor(address / rowBytes));
         bars.base.push(address % rowBytes);
         bars.hovertext.push(hover);
-        bars.colours.push(colour);
         address += length;
       }
     }
@@ -311,12 +327,11 @@ function drawPool(device) {
         .map(([line, colour]) => element("span", "", swatch(colour), lines[line].location)),
       ...Object.entries(kinds).filter(([kind]) => present.has(kind))
         .map(([, [name, colour]]) => element("span", "", swatch(colour), name)));
-    const { colours: color, ...geometry } = bars;
-    const outline = { color: theme("card"), width: cells.length > 1500 ? 0 : 0.5 };
-    return plot("pool", [{
-      type: "bar", orientation: "h", ...geometry, width: 0.86, hoverinfo: "text",
-      marker: { color, line: outline },
-    }], {
+    const line = { color: theme("card"), width: cells.length > 1500 ? 0 : 0.5 };
+    return plot("pool", [...byColour].map(([color, bars]) => ({
+      type: "bar", orientation: "h", ...bars, width: 0.86, hoverinfo: "text", textposition: "none",
+      marker: { color, line },
+    })), {
       height: 21 * POOL_ROWS,
       barmode: "overlay",
       hovermode: "closest",
@@ -329,7 +344,8 @@ function drawPool(device) {
 
 function drawTransfers(process) {
   if (!show("transfers", data.transfers.length > 0)) return null;
-  const rows = data.transfers.map((row) => ({ ...row, rate: row.seconds && row.bytes / row.seconds }));
+  const rows = data.transfers
+    .map((row) => ({ ...row, rate: row.seconds && row.bytes / row.seconds }));
   table("transfers", rows, [
     lineColumn(),
     textColumn("Direction", (row) => `${row.source} → ${row.destination}`),
@@ -340,7 +356,7 @@ function drawTransfers(process) {
   ], "Bytes");
   const directions = process.charts ?? [];
   const sizes = directions.flatMap((direction) => direction.rows.map(([, bytes]) => bytes || 1));
-  show("transfers", true, (sizes.length ? "A dot for each of the largest, by time and size. " : "") +
+  show("transfers", true, (sizes.length ? "By time and size. " : "") +
     (manyProcesses ? "The table covers all processes. " : "") +
     largestOf(rows.length, data.totals.transfers));
   find("#transfers .chart").hidden = !sizes.length;
@@ -357,7 +373,8 @@ function drawTransfers(process) {
     hoverinfo: "text",
     mode: "markers",
     cliponaxis: false,
-    marker: { color: PALETTE[at % PALETTE.length], size: 8, opacity: 0.75 },
+    marker: { color: PALETTE[at % PALETTE.length], size: at % 2 ? 13 : 8, opacity: 0.8,
+              symbol: at % 2 ? "circle-open" : "circle", line: { width: at % 2 ? 2 : 0 } },
   })), {
     height: 200,
     showlegend: true,
@@ -371,17 +388,18 @@ function drawTransfers(process) {
 // The page
 
 function drawTiles(process, device) {
-  const { resident } = process;
+  const { resident, allocated_count: blocks } = process;
+  const plural = blocks === 1 ? "" : "s";
   const tile = (title, value, note) => element("div", "tile",
     element("span", "", title), element("strong", "", value), element("span", "", note));
   const tiles = [
     tile(`Peak on ${device.name}`, size(device.peak_bytes),
       `at ${duration(device.peak_at_seconds)} of ${duration(process.seconds)}`),
     tile("Resident at most", size(resident.peak_bytes), resident.tensor_bytes > resident.peak_bytes
-      ? "less than the tensors: some were never touched"
-      : `${size(resident.tensor_bytes)} tensors, ${size(resident.start_bytes)} at the start`),
+      ? "some tensors were never touched"
+      : `of which tensors: ${size(resident.tensor_bytes)}`),
     tile("Still live", size(process.live_bytes), process.finished ? "at the end" : "when saved"),
-    tile("Allocated", size(process.allocated_bytes), `in ${count(process.allocated_count)} blocks`),
+    tile("Allocated", size(process.allocated_bytes), `in ${count(blocks)} block${plural}`),
   ];
   tiles[1].title = process.resident_text;
   find("#tiles").replaceChildren(...tiles);
@@ -399,7 +417,7 @@ function drawGrowth({ resident, resident_text: text }) {
 function drawSites(device) {
   const caption = largestOf(data.sites.length, data.totals.sites) +
     "Click a heading to sort. Churn is what was allocated and freed." +
-    (manyProcesses ? " Summed over processes, but for the peak: the most in any one." : "");
+    (manyProcesses ? " The peak is the most in any one process; the rest are sums." : "");
   if (!show("sites", data.sites.length > 0, caption)) return;
   table("sites", data.sites, [
     lineColumn((row) => (row.device === device.name ? colourOf(row.site) : "transparent")),
@@ -415,20 +433,22 @@ function drawSites(device) {
 async function drawDevice(process, device) {
   document.body.dataset.ready = "false";
   const layers = device.charts?.timeline.layers ?? [];
-  colours = new Map(layers.map(({ line }, at) => [line, PALETTE[at]]));
+  colours = new Map(layers.map(({ line, rank }) => [line, PALETTE[rank]]));
   show("no-charts", !device.charts);
   drawTiles(process, device);
   drawGrowth(process);
-  drawSites(device);
+  // Each chart measures the page, so the fullest things come last.
   await Promise.all(
-    [drawTimeline(process, device), drawFlame(device), drawPool(device), drawTransfers(process)]);
+    [drawFlame(device), drawTimeline(process, device), drawTransfers(process), drawPool(device)]);
+  drawSites(device);
   document.body.dataset.ready = "true";
 }
 
 function drawProcess(process) {
   const pidColumn = {
     ...numberColumn("Process", "pid"),
-    cell: (row) => button(row.pid === process.pid, () => drawProcess(data.processes[row.at]), row.pid),
+    cell: (row) =>
+      button(row.pid === process.pid, () => drawProcess(data.processes[row.at]), row.pid),
   };
   if (show("processes", manyProcesses, `${data.separate_peaks} Choose one to see its charts.`)) {
     const rows = data.processes.map((row, at) => ({ ...row, at, rss: row.resident.peak_bytes }));
@@ -449,14 +469,15 @@ function drawProcess(process) {
 }
 
 function drawJob() {
+  themed = {};
   find("#command").textContent = find("#command").title = data.processes[0].command;
   find("#notices").replaceChildren(...data.notices.map((text) => element("p", "notice", text)));
   find("#findings").replaceChildren(...data.findings.map(({ message, site, pids }) =>
     element("li", "", message, manyProcesses ? ` (Process ${pids.join(", ")}.)` : "",
       site < 0 ? "" : lineLabel(site))));
   const shown = data.refusals.length;
-  const caption = "Each line's latest." +
-    (shown < data.totals.refusals ? ` ${count(shown)} of ${count(data.totals.refusals)} lines.` : "");
+  const all = data.totals.refusals;
+  const caption = `Each line's latest.${shown < all ? ` ${shown} of ${count(all)} lines.` : ""}`;
   if (show("refusals", shown > 0, caption)) {
     table("refusals", data.refusals, [
       lineColumn(),

@@ -42,6 +42,7 @@ class Resident(TypedDict):
     peak_bytes: int
     end_bytes: int
     tensor_bytes: int
+    pool_bytes: int
     other_growth_bytes: int
     other_growth_sites: list[OtherGrowth]
     mostly_other: bool
@@ -170,6 +171,9 @@ def _resident(recording: Recording, lines: Lines) -> Resident:
         peak_bytes=process.peak_rss,
         end_bytes=process.end_rss,
         tensor_bytes=recording.devices[0].peak_bytes if has_accelerator else process.peak_bytes,
+        pool_bytes=max(
+            (row.reserved_bytes for row in recording.points if row.device == 0), default=0
+        ),
         other_growth_bytes=other,
         other_growth_sites=[
             OtherGrowth(site=lines.describe(frame) if frame else None, bytes=nbytes)

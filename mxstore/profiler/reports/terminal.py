@@ -15,7 +15,13 @@ from rich.text import Text
 from mxstore.profiler.recording import Recording
 from mxstore.profiler.reports.lines import Line
 from mxstore.profiler.reports.notices import SEPARATE_PEAKS, notices, tensors_of_resident
-from mxstore.profiler.reports.summary import DevicePeak, ProcessSummary, Summary, summarize
+from mxstore.profiler.reports.summary import (
+    RESIDENT_NOISE,
+    DevicePeak,
+    ProcessSummary,
+    Summary,
+    summarize,
+)
 from mxstore.profiler.reports.wording import counted, format_seconds
 from mxstore.sizes import format_size
 from mxstore.text import printable
@@ -143,6 +149,8 @@ def _peaks(summary: Summary) -> Iterator[RenderableType]:
         groups.sort(key=lambda alike: -alike[0][1]["peak_bytes"])
         for alike in groups[:_PROCESSES_IN_DETAIL]:
             pid, device = alike[0]
+            if 100 * device["peak_bytes"] < groups[0][0][1]["peak_bytes"]:
+                break
             whose = f" in process {pid}" if len(summary["processes"]) > 1 else ""
             yield _peak(device, whose + (f", highest of {len(alike)} alike" if alike[1:] else ""))
 
@@ -188,6 +196,9 @@ def _resident_of(process: ProcessSummary, *, named: bool) -> RenderableType:
         ),
         _indented(Text(tensors_of_resident(resident))),
     ]
+    if resident["pool_bytes"] > 1.1 * resident["tensor_bytes"] + RESIDENT_NOISE:
+        pool = format_size(resident["pool_bytes"])
+        parts.append(_indented(Text(f"the host's pool, with its cache and older blocks: {pool}")))
     if growth := resident["other_growth_sites"]:
         table = _table(1)
         for row in growth[:_ROWS]:
@@ -195,7 +206,7 @@ def _resident_of(process: ProcessSummary, *, named: bool) -> RenderableType:
             table.add_row(format_size(row["bytes"]), where)
         total = format_size(resident["other_growth_bytes"])
         parts += [
-            _indented(Text(f"other memory grew by {total}, while these lines ran:")),
+            _indented(Text(f"other memory grew by {total}; what was running then:")),
             _indented(table),
             *_more(len(growth) - _ROWS, "line"),
         ]
@@ -224,11 +235,9 @@ def _blocks_by_line(
     rows = sorted((row for row in rows if row[1]), key=lambda row: -row[0])
     if not rows:
         return
-    name_devices = any(device != "host" for _, _, device, _ in rows[:_ROWS])
-    table = _table(3 if name_devices else 2)
+    table = _table(2)
     for nbytes, count, device, site in rows[:_ROWS]:
-        where = [Text(printable(device))] if name_devices else []
-        table.add_row(format_size(nbytes), Text(f"{count:,}x", "dim"), *where, _line(site))
+        table.add_row(format_size(nbytes), Text(f"{count:,}x", "dim"), _line(site, device))
     heading = Text.assemble(
         (f"{title}: {format_size(sum(row[0] for row in rows))}", "bold"),
         f" in {counted(sum(row[1] for row in rows), 'block')}",
@@ -284,12 +293,15 @@ def _table(numbers: int) -> Table:
     return table
 
 
-def _line(site: Line) -> Text:
+def _line(site: Line, device: str = "host") -> Text:
     location = site["location"]
     if len(location) > _LOCATION_WIDTH:
         location = "…" + location[1 - _LOCATION_WIDTH :]
     source = printable(site["source"].replace("\t", " "))
-    return Text.assemble((location, "cyan"), "  ", source, no_wrap=True, overflow="ellipsis")
+    where = "" if device == "host" else f" on {printable(device)}"
+    return Text.assemble(
+        (location, "cyan"), (where, "dim"), "  ", source, no_wrap=True, overflow="ellipsis"
+    )
 
 
 def _more(count: int, noun: str, nbytes: int | None = None) -> Iterator[RenderableType]:
