@@ -5,7 +5,9 @@ a long call, and blame that one.
 """
 
 from libc.stdint cimport int64_t
+from libc.stdio cimport snprintf, sscanf
 from libc.stdlib cimport calloc, free
+from libc.string cimport strrchr
 
 from mxstore.allocators.watchers cimport watch
 from mxstore.profiler.frames cimport (
@@ -26,6 +28,7 @@ from mxstore.system.bits cimport excess
 from mxstore.system.pages cimport peak_resident_bytes
 from mxstore.system.process cimport (
     cpu_ns,
+    read_text,
     resident_bytes,
     swap_termination_handler,
     terminate,
@@ -41,6 +44,7 @@ cdef enum:
     MAX_DEPTH = 256
     MAX_THREADS = 64
     QUEUE = 32
+    MIN_SHARE = 16       # A thread that did less than this part of the work is a bystander.
     FRESH_NS = 2000000   # A stack read this soon after a sample will do in place of a peek.
     GRACE_PERIODS = 400  # How long SIGTERM may wait for profiles to be saved.
 
@@ -56,7 +60,7 @@ cdef struct Sample:
     RawFrame[MAX_DEPTH] frames
 
 
-cdef struct Clocks:  # Processor time used so far.
+cdef struct Clocks:  # Work done so far, as `work_of` counts it.
     size_t count
     long[MAX_THREADS] ids
     int64_t[MAX_THREADS] used
@@ -221,9 +225,9 @@ cdef class Sampler:
         self.announce()
 
     cdef Thread* thread_at_work(self) noexcept nogil:
-        """The Python thread that has used the most processor time since the last such question.
+        """The Python thread that has faulted in the most pages since the last such question.
 
-        Where native threads used more, it is the starter, which is presumably waiting for them.
+        Where native threads took more, it is the starter if that sleeps, presumably for them.
         """
         cdef Clocks now
         cdef Thread* thread = first_thread(main_interpreter())
@@ -233,13 +237,13 @@ cdef class Sampler:
         cdef int64_t used, most = 0, in_python = 0
         cdef size_t index
         now.count = 0
-        now.process = cpu_ns(0)
+        now.process = work_of(0)
         while now.count < MAX_THREADS and (thread != NULL or now.count == 0):
             following = peek_thread(thread, &id) if thread != NULL else NULL
             if thread == NULL or id == 0:  # The list cannot be read.
                 thread, id, following = self.starter, self.starter_id, NULL
             now.ids[now.count] = id
-            now.used[now.count] = used = cpu_ns(id)
+            now.used[now.count] = used = work_of(id)
             now.count += 1
             for index in range(self.clocks.count):
                 if self.clocks.ids[index] == id:
@@ -249,15 +253,39 @@ cdef class Sampler:
             if used > most and thread != this_thread():
                 busiest, busiest_id, most = thread, id, used
             thread = following
-        cdef bint delegated = now.process - self.clocks.process > 2 * in_python
+        cdef int64_t in_all = now.process - self.clocks.process
         self.clocks = now
-        if not thread_sleeps(busiest_id):
+        if most * MIN_SHARE > in_all and not thread_sleeps(busiest_id):
             return busiest
-        return self.starter if delegated else NULL
+        return self.starter if in_all > 2 * in_python and thread_sleeps(self.starter_id) else NULL
 
     cdef void announce(self) noexcept nogil:
         atomic_add(&self.news, 1)
         wake(&self.news, 1)
+
+
+cdef bint counts_faults = page_faults(0) != 0  # Some sandboxes' kernels do not.
+
+
+cdef int64_t work_of(long thread) noexcept nogil:
+    """Processor time is the second choice: a busy thread need not be the one that grows."""
+    return page_faults(thread) if counts_faults else cpu_ns(thread)
+
+
+cdef int64_t page_faults(long thread) noexcept nogil:
+    """Of a thread, or of the whole process for 0."""
+    cdef char[64] path
+    cdef char[256] text
+    cdef long minor = 0, major = 0
+    if thread == 0:
+        read_text("/proc/self/stat", text, sizeof(text))
+    else:
+        snprintf(path, sizeof(path), "/proc/self/task/%ld/stat", thread)
+        read_text(path, text, sizeof(text))
+    cdef const char* name_end = strrchr(text, c")")
+    if name_end != NULL:
+        sscanf(name_end, ") %*s %*s %*s %*s %*s %*s %*s %ld %*s %ld", &minor, &major)
+    return minor + major
 
 
 cdef void on_termination(int signal) noexcept nogil:

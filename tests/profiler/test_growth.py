@@ -1,0 +1,111 @@
+"""Resident memory that is not mxstore's. It is sampled, so a busy machine may leave it unblamed."""
+
+import json
+import resource
+import textwrap
+
+import pytest
+
+from mxstore.profiler.growth import UNKNOWN, GrowthLog
+
+
+@pytest.fixture
+def growth_of(run_python, tmp_path):
+    """Profiles a script in a fresh process. Returns MiB by source line, with "" for unblamed."""
+
+    def growth_of(source):
+        script = tmp_path / "job.py"
+        script.write_text(textwrap.dedent(source))
+        process = run_python(f"""
+            import collections, json, time, mxstore, numpy
+            from residency import eventually
+
+            code = compile(open({str(script)!r}).read(), {str(script)!r}, "exec")
+            with mxstore.profile() as p:
+                exec(code)
+                assert eventually(lambda: p.live().rss > p.recording.process.start_rss + (90 << 20))
+            found, recording = collections.Counter(), p.recording
+            for stack, nbytes in recording.growth:
+                found[recording.site_of(stack).source if stack >= 0 else ""] += nbytes / 2**20
+            print(json.dumps(found))
+        """)
+        return json.loads(process.stdout)
+
+    return growth_of
+
+
+def blamed(growth):
+    return {source for source, mib in growth.items() if source and mib > 8}
+
+
+def test_the_sleep_after_a_call_that_holds_the_gil_is_not_blamed(growth_of):
+    growth = growth_of("""
+        kept = b"x" * (100 << 20)
+        time.sleep(0.1)
+    """)
+    assert blamed(growth) <= {'kept = b"x" * (100 << 20)'}
+    assert 85 < sum(growth.values()) < 120
+
+
+def test_the_thread_that_waits_for_a_worker_is_not_blamed(growth_of):
+    growth = growth_of("""
+        import threading
+        kept = []
+        def work():
+            kept.append(b"x" * (100 << 20))
+            time.sleep(0.1)
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+    """)
+    assert blamed(growth) <= {'kept.append(b"x" * (100 << 20))'}
+    assert 85 < sum(growth.values()) < 120
+
+
+@pytest.mark.skipif(
+    resource.getrusage(resource.RUSAGE_SELF).ru_minflt == 0, reason="the kernel counts no faults"
+)
+def test_a_busy_thread_is_not_blamed_for_anothers_growth(growth_of):
+    growth = growth_of("""
+        import os, threading
+        kept = []
+        def work():
+            for _ in range(100):
+                kept.append(os.urandom(1 << 20))
+        threading.Thread(target=work).start()
+        while len(kept) < 100: pass
+    """)
+    assert "while len(kept) < 100: pass" not in blamed(growth)
+    assert 85 < sum(growth.values()) < 120
+
+
+def test_a_line_that_goes_on_growing_is_named(growth_of):
+    growth = growth_of("""
+        kept = []
+        while len(kept) < 4 or len(kept) < 16 and all(row[0] < 0 for row in p.recording.growth):
+            kept.append(b"x" * (32 << 20))
+    """)
+    assert growth.get('kept.append(b"x" * (32 << 20))', 0) > 0
+
+
+def test_tensors_are_not_unseen_growth(growth_of):
+    growth = growth_of("kept = [numpy.ones(10 << 20, 'u1') for _ in range(10)]")
+    assert sum(growth.values()) < 16
+
+
+@pytest.mark.parametrize(
+    ("samples", "expected"),
+    [
+        ([(1, 10, False)], {UNKNOWN: 10}),
+        ([(1, 10, False), (1, 20, True)], {1: 30}),
+        ([(1, 10, False), (1, 20, False)], {UNKNOWN: 30}),
+        ([(1, 10, False), (2, 20, True)], {UNKNOWN: 30}),
+        ([(1, 10, False), (1, 20, True), (2, 5, True)], {1: 35}),
+        ([(UNKNOWN, 10, False), (UNKNOWN, 20, True)], {UNKNOWN: 30}),
+    ],
+)
+def test_a_line_is_blamed_only_if_it_was_seen_at_both_ends_of_a_period(samples, expected):
+    log = GrowthLog(site_of=lambda stack: stack)
+    for sample in samples:
+        log.add(*sample)
+    assert dict(log.rows()) == expected
