@@ -46,13 +46,15 @@ class FrameRows:
         self._rows = [(NO_STACK_NAME, 0, "", "")]
 
     def update(self, frames: list[tuple[bytes, int, bytes]]) -> list[tuple[str, int, str, str]]:
+        known = len(self._rows)
         fresh = [
             (filename.decode(errors="surrogatepass"), line, name.decode(errors="surrogatepass"))
-            for filename, line, name in frames[len(self._rows) :]
+            for filename, line, name in frames[known:]
         ]
         for filename in {filename for filename, _, _ in fresh}:
             linecache.checkcache(filename)
-        self._rows += [(*frame, _source(frame[0], frame[1])) for frame in fresh]
+        # Not appended: a refusal's save can interrupt this, and add the same rows first.
+        self._rows[known : len(frames)] = [(*frame, _source(*frame[:2])) for frame in fresh]
         return self._rows[: len(frames)]
 
 

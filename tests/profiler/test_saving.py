@@ -1,5 +1,6 @@
 """A profile with a path leaves a readable file however the process ends."""
 
+import linecache
 import os
 import shutil
 import signal
@@ -162,6 +163,20 @@ def test_a_quiet_job_is_saved_as_it_goes(tmp_path):
         for _ in range(2):
             kept = np.empty(1000 + mxs.Profile.load(path).live().nbytes, "u1")
             assert eventually(lambda: mxs.Profile.load(path).live().nbytes == kept.size)  # noqa: B023
+
+
+def test_a_save_that_interrupts_a_reading_leaves_later_lines_right(tmp_path, monkeypatch):
+    def interrupt(filename):
+        monkeypatch.undo()
+        p.save(tmp_path / "job.mxprof")
+
+    with mxs.profile() as p:
+        _first = np.empty(1)
+        monkeypatch.setattr(linecache, "checkcache", interrupt)
+        p.peak()
+        _second = np.empty(2)
+    assert (tmp_path / "job.mxprof").exists()
+    assert held(p.live()) == {"_first = np.empty(1)": 8, "_second = np.empty(2)": 16}
 
 
 def test_an_exception_passes_through_and_the_profile_is_saved(tmp_path):
