@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
@@ -17,7 +18,8 @@ _THINNEST_LAYER = 0.004  # Of the peak: about a pixel.
 _NARROWEST_SPIKE = 600  # Parts of the time axis.
 _FLAME_NODES = 300
 _FLAME_DEPTH = 48
-_TRANSFER_COLUMNS = 300
+_TRANSFER_SPOTS = 800
+_TRANSFER_GRIDS = ((400, 4.0), (140, 1.0), (70, 0.5))  # The finest that gives few enough is used.
 _TEXT_LENGTH = 240
 _PLUMBING = ("wrapper", "wrapped", "inner", "decorate_context")
 
@@ -57,15 +59,18 @@ def device_charts(recording: Recording, device: int, table: LineTable) -> dict[s
 def transfer_chart(recording: Recording, table: LineTable) -> list[dict[str, Any]]:
     """For each direction, rows of start, bytes, duration and line: one for each spot drawn."""
     directions: dict[str, list[list[float]]] = {}
-    spots = {
-        (
-            row.source,
-            row.destination,
-            row.start * _TRANSFER_COLUMNS // max(1, recording.process.duration),
-            (row.nbytes**2).bit_length(),  # Two to each doubling.
-        ): row
-        for row in recording.transfers
-    }
+    for columns, rows_per_doubling in _TRANSFER_GRIDS:
+        spots = {
+            (
+                row.source,
+                row.destination,
+                row.start * columns // max(1, recording.process.duration),
+                int(math.log2(row.nbytes + 1) * rows_per_doubling),
+            ): row
+            for row in recording.transfers
+        }
+        if len(spots) <= _TRANSFER_SPOTS:
+            break
     for row in spots.values():
         line = table.number(recording.site_of(row.stack))
         rows = directions.setdefault(clipped(f"{row.source} → {row.destination}"), [])

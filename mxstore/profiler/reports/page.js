@@ -356,7 +356,7 @@ function drawTransfers(process) {
   ], "Bytes");
   const directions = process.charts ?? [];
   const sizes = directions.flatMap((direction) => direction.rows.map(([, bytes]) => bytes || 1));
-  show("transfers", true, (sizes.length ? "By time and size. " : "") +
+  show("transfers", true, (sizes.length ? "By time and size; close ones share a dot. " : "") +
     (manyProcesses ? "The table covers all processes. " : "") +
     largestOf(rows.length, data.totals.transfers));
   find("#transfers .chart").hidden = !sizes.length;
