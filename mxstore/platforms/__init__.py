@@ -9,10 +9,14 @@ from mxstore.devices.managers import (
 )
 from mxstore.platforms.generic import GenericTransferManager
 from mxstore.platforms.interpreter import InterpreterTransferManager
+from mxstore.platforms.shape import Shape
+from mxstore.platforms.shaped_buffer import ShapedBuffer
 
 __all__ = [
     "GenericTransferManager",
     "InterpreterTransferManager",
+    "Shape",
+    "ShapedBuffer",
     "TransferManager",
     "register",
     "registered",
