@@ -8,11 +8,14 @@ __version__ = "0.1.0"
 __all__ = [
     "Device",
     "DeviceError",
+    "Event",
     "FormatError",
     "InterpreterDevice",
     "OutOfMemoryError",
     "Profile",
+    "RaceError",
     "Storage",
+    "Stream",
     "Tensor",
     "alloc",
     "allocators",
@@ -27,6 +30,7 @@ __all__ = [
     "load_ipython_extension",
     "load_metadata",
     "platforms",
+    "prefetch",
     "profile",
     "reset_peak",
     "save",
@@ -46,7 +50,8 @@ _NAMES = {
     "devices.device": ("Device", "device"),
     "devices.interpreter": ("InterpreterDevice",),
     "devices.statistics": ("reset_peak", "stats", "trim"),
-    "errors": ("DeviceError", "FormatError", "OutOfMemoryError"),
+    "devices.streams": ("Event", "Stream"),
+    "errors": ("DeviceError", "FormatError", "OutOfMemoryError", "RaceError"),
     "formats.files": ("load", "load_metadata", "save"),
     "hooks.install": ("install", "uninstall"),
     "hooks.limit": ("limit",),
@@ -57,6 +62,7 @@ _NAMES = {
     "tensors.storage": ("Storage", "alloc"),
     "tensors.tensor": ("Tensor", "empty", "zeros"),
     "transfers.copy": ("copy",),
+    "transfers.prefetch": ("prefetch",),
     "transfers.transfer": ("transfer",),
 }
 
@@ -65,7 +71,8 @@ if TYPE_CHECKING:
     from mxstore.devices.device import Device, device
     from mxstore.devices.interpreter import InterpreterDevice
     from mxstore.devices.statistics import reset_peak, stats, trim
-    from mxstore.errors import DeviceError, FormatError, OutOfMemoryError
+    from mxstore.devices.streams import Event, Stream
+    from mxstore.errors import DeviceError, FormatError, OutOfMemoryError, RaceError
     from mxstore.formats.files import load, load_metadata, save
     from mxstore.hooks.install import install, uninstall
     from mxstore.hooks.limit import limit
@@ -76,6 +83,7 @@ if TYPE_CHECKING:
     from mxstore.tensors.storage import Storage, alloc
     from mxstore.tensors.tensor import Tensor, empty, zeros
     from mxstore.transfers.copy import copy
+    from mxstore.transfers.prefetch import prefetch
     from mxstore.transfers.transfer import transfer
 else:
 

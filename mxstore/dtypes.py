@@ -29,7 +29,7 @@ def as_float_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
-    return issubclass(dtype.type, np.bool_) or is_extension(dtype) or dtype.kind in "iufc"
+    return dtype.kind in "biufc" or is_extension(dtype)
 
 
 def is_floating(dtype: np.dtype[Any]) -> bool:

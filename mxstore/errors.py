@@ -30,5 +30,9 @@ class DeviceError(RuntimeError):
     """An operation that this device, or memory on it, does not allow."""
 
 
+class RaceError(DeviceError):
+    """Two uses of the same memory, one of them a write, that nothing put in order."""
+
+
 class FormatError(ValueError):
     """A file is not what it should be: truncated, foreign, inconsistent or too new."""

@@ -6,8 +6,6 @@ import itertools
 from python_allocators import BytearrayAllocator
 
 import mxstore as mxs
-from mxstore.allocators import PoolAllocator
-from mxstore.allocators.gate import Gate
 
 PLATFORM = "staged"
 DISTANCE = 1 << 47  # From a device address, where nothing is mapped, down to its bytes.
@@ -28,8 +26,8 @@ class DistantAllocator(BytearrayAllocator):
 class StagedDevice(mxs.Device):
     def __init__(self):
         index = next(_indices)
-        pool = PoolAllocator(DistantAllocator(f"{PLATFORM}:{index}"))
-        super().__init__(PLATFORM, index, Gate(pool), addressable=False)
+        memory = DistantAllocator(f"{PLATFORM}:{index}")
+        super().__init__(PLATFORM, index, memory, addressable=False)
         self.copies = []
 
     def copy_bytes(self, dst, src, nbytes, *, to_device):

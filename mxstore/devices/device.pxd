@@ -8,6 +8,9 @@ cdef class Device:
     cdef readonly Gate gate         # None until `__init__` has run.
     cdef readonly bint is_host      # User code may read and write its memory.
     cdef readonly bint addressable  # The copy engine may.
+    cdef readonly object link       # A Link, or None if transfers take no modelled time.
+    cdef readonly bint check
+    cdef bint explicit
     cdef object __weakref__
 
 

@@ -2,10 +2,14 @@
 
 cimport cython
 
-import re
+from mxstore.allocators.base cimport Allocator
+
 import weakref
 
 from mxstore.allocators.host import host_gate
+from mxstore.allocators.pool import PoolAllocator
+from mxstore.allocators.priority import checked_for_space
+from mxstore.devices.discovery import load_platform
 from mxstore.errors import DeviceError
 from mxstore.registry import lock
 
@@ -16,20 +20,49 @@ cdef dict default_factories = {}
 
 @cython.no_gc_clear  # Blocks in a cycle that is being collected still need the gate.
 cdef class Device:
-    """A place where tensors live. `mxstore.device(name)` finds one."""
+    """A place where tensors live. `mxstore.device(name)` finds one.
 
-    def __init__(
-        self, str platform not None, Py_ssize_t index, Gate gate not None, *, addressable=True
-    ):
+    A new back end subclasses it. `memory` is the Allocator of its raw memory, whose
+    `memory_space` is "platform:index"; a pool is put over it. Unless the memory is `addressable`
+    by the processor, the subclass defines `copy_bytes`.
+    """
+
+    def __init__(self, str platform not None, Py_ssize_t index, memory, *, bint addressable=True):
+        cdef Allocator source
         if self.gate is not None:
             raise TypeError(f"{self.name} is already set up")
+        if not isinstance(memory, Gate):
+            source = checked_for_space(memory, f"{platform}:{index}")
+            source.addressable = addressable
+            memory = Gate(source if isinstance(source, PoolAllocator) else PoolAllocator(source))
         self.platform = platform
         self.index = index
-        self.name = gate.name
-        self.is_host = gate is host_gate
-        self.addressable = gate.home.addressable = addressable
-        self.gate = gate
-        living[self.name] = self
+        self.name = memory.name
+        self.is_host = memory is host_gate
+        self.addressable = addressable
+        self.gate = memory
+        with lock:
+            living[self.name] = self
+
+    def _simulate(self, link, bint check, bint explicit):
+        self.link = link
+        self.check = check
+        self.explicit = explicit
+
+    def stream(self):
+        """Returns a new stream: a first-in, first-out queue of this device's work."""
+        from mxstore.devices.streams import Stream  # Streams need devices: a cycle.
+
+        return Stream(device(self))
+
+    def synchronize(self):
+        """Waits for all queued work that is this device's or uses its memory.
+
+        Raises DeviceError if any of it failed.
+        """
+        from mxstore.devices import ordering
+
+        ordering.wait(ordering.tasks_on(device(self)))
 
     @property
     def allocators(self):
@@ -66,23 +99,30 @@ cpdef Device device(name):
 
 
 cdef Device find(str name):
+    platform = name.partition(":")[0]
+    if platform not in default_factories and name not in living:
+        load_platform(platform)
     with lock:
-        match = re.fullmatch(r"([^:]+)(:0)?", name)
-        if match is not None and match[1] in default_factories:
-            platform = match[1]
+        if platform in default_factories and name in (platform, f"{platform}:0"):
             if platform not in permanent:
-                permanent[platform] = permanent[f"{platform}:0"] = default_factories[platform]()
+                made = default_factories[platform]()
+                if not isinstance(made, Device) or made.name != f"{platform}:0":
+                    raise TypeError(f"{platform}'s factory made {made!r}, not its device 0")
+                permanent[platform] = permanent[made.name] = made
             return permanent[platform]
         found = living.get(name)
         if found is None:
-            known = sorted({*living, *[f"{platform}:0" for platform in default_factories]})
+            known = sorted({*living, *[f"{each}:0" for each in default_factories]})
             raise LookupError(f"unknown device {name!r} (there are: {', '.join(known)})")
         return found
 
 
 def set_default_factory(str platform, factory):
-    """Says how to make `platform`'s device 0."""
-    default_factories[platform] = factory
+    """Says how to make `platform`'s device 0, in place of any that was made before."""
+    with lock:
+        default_factories[platform] = factory
+        permanent.pop(platform, None)
+        permanent.pop(f"{platform}:0", None)
 
 
 def living_devices():

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import abc
-import importlib
-import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from mxstore.devices.device import Device
+from mxstore.devices.device import Device, set_default_factory
+from mxstore.devices.discovery import load_platform
+from mxstore.kernels.engine import PreparedCopy
 from mxstore.registry import Registration, Registry, lock
 
 Tensor: TypeAlias = Any  # Tensors import this package, not the other way round.
 
-# Each is told the destination, the source, and the start and end in monotonic nanoseconds.
-observers: list[Callable[[Tensor, Tensor, int, int], None]] = []
+# The managers that are made and still registered, by platform, for the quickest lookup.
+ready: dict[str, TransferManager] = {}
 
 
 class TransferManager(abc.ABC):
@@ -28,7 +28,15 @@ class TransferManager(abc.ABC):
 
     @abc.abstractmethod
     def copy(self, dst: Tensor, src: Tensor) -> None:
-        """Fills `dst` from `src`, a tensor of the same shape, converting layout and dtype."""
+        """Fills `dst` from `src`, a tensor of the same shape, converting layout and dtype.
+
+        It is the back end's side of a transfer, and is done when it returns. Streams and ordering
+        are the caller's business: programs use `mxstore.copy`.
+        """
+
+    def prepare_copy(self, dst: Tensor, src: Tensor) -> PreparedCopy | None:
+        """Returns `copy`'s work in a form that a stream can run without the GIL, if it has one."""
+        return None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self.platform}>"
@@ -43,18 +51,30 @@ class _Platform:
         return repr(self.factory)
 
 
-_platforms: Registry[str, _Platform] = Registry("platform")
+_platforms: Registry[str, _Platform] = Registry("platform", on_change=ready.clear)
 
 
 def register(
-    platform: str, factory: Callable[[], TransferManager], *, replace: bool = False
+    platform: str,
+    factory: Callable[[], TransferManager],
+    *,
+    device: Callable[[], Device] | None = None,
+    replace: bool = False,
 ) -> Registration:
-    """Says how to make a platform's manager. Raises ValueError on a duplicate, unless `replace`."""
+    """Says how to make a platform's manager and, with `device`, its device 0, each on first use.
+
+    Raises ValueError on a duplicate, unless `replace`.
+    """
     if not isinstance(platform, str) or not platform:
         raise ValueError(f"a platform's name must be a non-empty str, got {platform!r}")
     if not callable(factory):
         raise TypeError(f"factory must be callable, got {factory!r}")
-    return _platforms.register(platform, _Platform(factory), replace=replace)
+    if device is not None and not callable(device):
+        raise TypeError(f"device must be callable, got {device!r}")
+    registration = _platforms.register(platform, _Platform(factory), replace=replace)
+    if device is not None:
+        set_default_factory(platform, device)
+    return registration
 
 
 def unregister(platform: str) -> None:
@@ -69,30 +89,14 @@ def registered() -> list[str]:
 
 def transfer_manager(platform: str) -> TransferManager:
     """Returns the platform's one manager, making it on first use, or raises LookupError."""
-    try:
+    if platform not in registered():
+        load_platform(platform)
+    with lock:
         entry = _platforms.get(platform)
-    except LookupError:
-        importlib.import_module("mxstore.platforms")  # The built-in ones register on import.
-        entry = _platforms.get(platform)
-    if entry.manager is None:
-        with lock:
-            if entry.manager is None:
-                made = entry.factory()
-                if not isinstance(made, TransferManager):
-                    raise TypeError(f"{platform}'s factory made {made!r}, not a TransferManager")
-                entry.manager = made
-    return entry.manager
-
-
-def move(dst: Tensor, src: Tensor) -> None:
-    """Copies through the manager of the side that is not the host; of `dst` if neither is."""
-    responsible: Device = src.device if dst.device.is_host else dst.device
-    manager = transfer_manager(responsible.platform)
-    if not observers:
-        manager.copy(dst, src)
-        return
-    start = time.monotonic_ns()
-    manager.copy(dst, src)
-    end = time.monotonic_ns()
-    for observer in tuple(observers):
-        observer(dst, src, start, end)
+        if entry.manager is None:
+            made = entry.factory()
+            if not isinstance(made, TransferManager):
+                raise TypeError(f"{platform}'s factory made {made!r}, not a TransferManager")
+            entry.manager = made
+        ready[platform] = entry.manager
+        return entry.manager

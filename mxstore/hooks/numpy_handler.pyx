@@ -13,7 +13,7 @@ from libc.string cimport memcpy, strcpy
 
 from mxstore.allocators.base cimport DEFAULT_ALIGNMENT
 from mxstore.allocators.gate cimport Gate, gate_allocate, gate_free, gate_resize, gate_size_of
-from mxstore.allocators.watchers cimport Refusal
+from mxstore.allocators.watchers cimport Refusal, watch
 from mxstore.system.pages cimport note_bypass
 
 from mxstore.allocators.host import host_gate
@@ -39,6 +39,7 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef enum:
     GIL_FREE_ZERO = 262144
+    NUMPY_CACHE_MAX = 1024
 
 cdef Gate gate = host_gate
 Py_INCREF(gate)  # Arrays are freed until the very end of the process.
@@ -52,6 +53,7 @@ forwarding.allocator.free = deallocate
 cdef Handler serving = forwarding
 serving.allocator.malloc = allocate
 serving.allocator.calloc = allocate_zeroed
+serving.allocator.realloc = reallocate_or_adopt
 strcpy(serving.name, b"mxstore")
 
 
@@ -89,7 +91,8 @@ cdef void* allocate_zeroed(void* ctx, size_t count, size_t width) noexcept nogil
     if width != 0 and count > SIZE_MAX // width:
         return NULL
     cdef size_t nbytes = count * width or 1
-    if nbytes < GIL_FREE_ZERO:
+    # While it is watched the GIL stays, since on some Pythons the profiler needs it for the stack.
+    if nbytes < GIL_FREE_ZERO or watch.flags:
         return gate_allocate(gate, NULL, nbytes, DEFAULT_ALIGNMENT, True, &why)
     with nogil:  # As NumPy's own handler does, let other threads run while it is cleared.
         ptr = gate_allocate(gate, NULL, nbytes, DEFAULT_ALIGNMENT, True, &why)
@@ -108,6 +111,24 @@ cdef void* reallocate(void* ctx, void* ptr, size_t nbytes) noexcept nogil:
     memcpy(moved, ptr, min(nbytes, old_nbytes))
     gate_free(gate, ptr)
     return moved
+
+
+cdef void* reallocate_or_adopt(void* ctx, void* ptr, size_t nbytes) noexcept nogil:
+    """Brings an older array in as it is resized, or it could grow past every limit unseen."""
+    if gate_size_of(gate, ptr) != 0:
+        return reallocate(ctx, ptr, nbytes)
+    cdef void* adopted = allocate(ctx, nbytes)
+    # Only its own handler knows its size, and can make `nbytes` of it safe to read.
+    cdef void* resized = NULL
+    if adopted != NULL:
+        resized = original.allocator.realloc(ctx, ptr, nbytes or 1)
+    if resized == NULL:
+        gate_free(gate, adopted)
+        return NULL
+    memcpy(adopted, resized, nbytes)
+    # The size keeps it out of NumPy's cache of small blocks, which would need the GIL.
+    original.allocator.free(ctx, resized, max(nbytes, <size_t>NUMPY_CACHE_MAX))
+    return adopted
 
 
 cdef void deallocate(void* ctx, void* ptr, size_t nbytes) noexcept nogil:

@@ -1,6 +1,8 @@
 cimport numpy as cnp
 from libc.stdint cimport uintptr_t
 
+from mxstore.kernels.plan cimport Plan
+
 
 cdef struct Reach:  # The addresses that an array's elements lie between.
     uintptr_t start
@@ -8,6 +10,16 @@ cdef struct Reach:  # The addresses that an array's elements lie between.
 
 
 cdef Reach reach_of(cnp.ndarray array) noexcept
-# Copies with `numpy.copyto`'s unsafe casting. The shapes are equal, the dtypes numeric and `dst`
-# writable. The operands may overlap.
+# Raises ValueError unless the shapes are equal and `dst` is writable.
+cpdef check_copy(cnp.ndarray dst, cnp.ndarray src)
+# Copies with `numpy.copyto`'s unsafe casting. The dtypes are numeric. The operands may overlap.
 cpdef copy_array(cnp.ndarray dst, cnp.ndarray src)
+
+
+cdef class PreparedCopy:
+    cdef Plan plan
+    cdef size_t threads
+    cdef tuple arrays
+
+    # False means that there was no memory for scratch space, and nothing was written.
+    cdef bint run(self) noexcept nogil

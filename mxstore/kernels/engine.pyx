@@ -2,7 +2,7 @@
 
 from mxstore.kernels.blocks cimport run_blocks
 from mxstore.kernels.dispatch cimport BFLOAT16, FLOAT16, FLOAT32, kernels
-from mxstore.kernels.plan cimport Axis, Plan, make_plan
+from mxstore.kernels.plan cimport Axis, make_plan
 from mxstore.kernels.workers cimport run_in_parallel, thread_count
 from mxstore.system.pages cimport aligned_free, aligned_malloc
 
@@ -15,17 +15,63 @@ cdef enum:
     BYTES_PER_THREAD = 262144
 
 
+cpdef check_copy(cnp.ndarray dst, cnp.ndarray src):
+    if not cnp.PyArray_SAMESHAPE(dst, src):
+        raise ValueError(
+            f"cannot copy shape {(<object>src).shape} into shape {(<object>dst).shape}"
+        )
+    if not cnp.PyArray_ISWRITEABLE(dst):
+        raise ValueError("the destination is read-only")
+
+
 cpdef copy_array(cnp.ndarray dst, cnp.ndarray src):
+    check_copy(dst, src)
     if cnp.PyArray_SIZE(dst) == 0:
         return
-    cdef Reach written = reach_of(dst)
-    cdef Reach read = reach_of(src)
-    if written.start < read.end and read.start < written.end:
+    if may_overlap(dst, src):
         apart = np.empty_like(src)
         copy_array(apart, src)
         src = apart
-
     cdef Plan plan
+    cdef bint ran
+    if not plan_copy(&plan, dst, src):
+        copy_with_numpy(dst, src)
+        return
+    cdef size_t threads = threads_for(&plan)
+    if plan.nbytes < GIL_FREE_MIN:
+        ran = run_plan(&plan, threads)
+    else:
+        with nogil:
+            ran = run_plan(&plan, threads)
+    if not ran:
+        raise MemoryError("no memory for the copy engine's scratch space")
+
+
+cdef class PreparedCopy:
+    cdef bint run(self) noexcept nogil:
+        return run_plan(&self.plan, self.threads)
+
+
+def prepare_copy(cnp.ndarray dst not None, cnp.ndarray src not None):
+    """Returns `copy_array`'s work in a form that runs without the GIL, or None if it needs it."""
+    check_copy(dst, src)
+    cdef PreparedCopy prepared = PreparedCopy()
+    if cnp.PyArray_SIZE(dst) == 0 or may_overlap(dst, src):
+        return None
+    if not plan_copy(&prepared.plan, dst, src):
+        return None
+    prepared.threads = threads_for(&prepared.plan)
+    prepared.arrays = (dst, src)
+    return prepared
+
+
+cdef inline bint may_overlap(cnp.ndarray dst, cnp.ndarray src) noexcept:
+    cdef Reach written = reach_of(dst)
+    cdef Reach read = reach_of(src)
+    return written.start < read.end and read.start < written.end
+
+
+cdef bint plan_copy(Plan* plan, cnp.ndarray dst, cnp.ndarray src) except -1:
     cdef int axis
     plan.dst = cnp.PyArray_BYTES(dst)
     plan.src = cnp.PyArray_BYTES(src)
@@ -34,10 +80,7 @@ cpdef copy_array(cnp.ndarray dst, cnp.ndarray src):
         plan.loops[axis] = Axis(
             cnp.PyArray_DIM(dst, axis), cnp.PyArray_STRIDE(dst, axis), cnp.PyArray_STRIDE(src, axis)
         )
-    if choose_kernels(&plan, dst, src) and make_plan(&plan):
-        run(&plan)
-    else:
-        copy_with_numpy(dst, src)
+    return choose_kernels(plan, dst, src) and make_plan(plan)
 
 
 cdef Reach reach_of(cnp.ndarray array) noexcept:
@@ -83,21 +126,20 @@ cdef int cast_type(cnp.ndarray array) except -2:
     return -1
 
 
-cdef int run(Plan* plan) except -1:
+cdef inline size_t threads_for(const Plan* plan) noexcept:
     cdef size_t threads = plan.nbytes // BYTES_PER_THREAD
-    threads = min(threads, thread_count()) if threads > 1 else 1
+    return min(threads, thread_count()) if threads > 1 else 1
+
+
+cdef bint run_plan(Plan* plan, size_t threads) noexcept nogil:
     plan.scratch = NULL
     if plan.scratch_nbytes != 0:
         plan.scratch = <char*>aligned_malloc(threads * plan.scratch_nbytes, 64)
         if plan.scratch == NULL:
-            raise MemoryError("no memory for the copy engine's scratch space")
-    if plan.nbytes < GIL_FREE_MIN:
-        run_blocks(plan, 0, 0, plan.blocks)
-    else:
-        with nogil:
-            run_in_parallel(run_blocks, plan, plan.blocks, threads)
+            return False
+    run_in_parallel(run_blocks, plan, plan.blocks, threads)
     aligned_free(plan.scratch)
-    return 0
+    return True
 
 
 cdef copy_with_numpy(dst, src):

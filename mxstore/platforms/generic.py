@@ -6,8 +6,9 @@ import struct
 
 import numpy as np
 
-from mxstore.devices.managers import TransferManager, register
-from mxstore.kernels.engine import copy_array
+from mxstore.devices.managers import register
+from mxstore.kernels.engine import PreparedCopy, check_copy, copy_array, prepare_copy
+from mxstore.platforms.shaped_transfers import ShapedTransfers
 from mxstore.tensors.convert import astensor
 from mxstore.tensors.storage import alloc
 from mxstore.tensors.tensor import Tensor, array_on
@@ -15,18 +16,22 @@ from mxstore.tensors.tensor import Tensor, array_on
 HOST_POINTER_SIZE = struct.calcsize("P")
 
 
-class GenericTransferManager(TransferManager):
+class GenericTransferManager(ShapedTransfers):
     """Runs the copy engine where it can address both sides, and else stages through the host."""
 
     def copy(self, dst: Tensor, src: Tensor) -> None:
-        if dst.shape != src.shape:
-            raise ValueError(f"cannot copy shape {src.shape} into shape {dst.shape}")
-        if dst.readonly:
-            raise ValueError("the destination is read-only")
         if dst.device.addressable and src.device.addressable:
             copy_array(array_on(dst), array_on(src))
-        elif dst.size:
+            return
+        check_copy(array_on(dst), array_on(src))
+        if dst.size:
             _copy_staged(dst, src)
+
+    def prepare_copy(self, dst: Tensor, src: Tensor) -> PreparedCopy | None:
+        is_own = type(self).copy is GenericTransferManager.copy
+        if is_own and dst.device.addressable and src.device.addressable:
+            return prepare_copy(array_on(dst), array_on(src))
+        return None
 
 
 def _copy_staged(dst: Tensor, src: Tensor) -> None:

@@ -11,9 +11,11 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-from mxstore.devices import managers
+from mxstore.devices import ordering
 from mxstore.devices.device import living_devices
+from mxstore.devices.observers import observers
 from mxstore.hooks.scope import start_watching, stop_watching
+from mxstore.profiler.activity_log import ActivityLog
 from mxstore.profiler.file import Tables, write_tables
 from mxstore.profiler.growth import GrowthLog
 from mxstore.profiler.recorder import Recorder, refusal_handlers
@@ -21,7 +23,6 @@ from mxstore.profiler.recording import Process
 from mxstore.profiler.sampler import Sampler
 from mxstore.profiler.sources import FrameRows, library_folders
 from mxstore.profiler.stacks import StackTable
-from mxstore.profiler.transfer_log import TransferLog
 
 SAVE_SECONDS = 2.0
 WAKE_MS = 200
@@ -45,7 +46,7 @@ class Capture:
         self._recorder = Recorder(StackTable(library_folders()))
         self._sampler = Sampler(self._recorder)
         self._growth = GrowthLog(self._recorder.site_of)
-        self._transfers = TransferLog(self._recorder)
+        self._activities = ActivityLog(self._recorder)
         self._frames = FrameRows()
         self._thread_names: dict[int | None, str] = {}
         self._threads: list[threading.Thread] = []
@@ -58,7 +59,7 @@ class Capture:
     def start(self) -> None:
         try:
             start_watching(self._recorder, hooks=True)
-            managers.observers.append(self._transfers.observe)
+            observers.append(self._activities.observe)
             refusal_handlers.append(self._on_refusal)
             for name, target in (("sampler", self._sampler.run), ("profile", self._attend)):
                 thread = threading.Thread(target=target, name=f"mxstore-{name}", daemon=True)
@@ -72,6 +73,7 @@ class Capture:
 
     def stop(self) -> Tables:
         """Ends the recording and returns it. It is not saved."""
+        ordering.retire()  # Finished work reports its times, and lets go of its operands.
         self.abandon()
         for thread in self._threads:
             if thread is not threading.current_thread():
@@ -85,8 +87,8 @@ class Capture:
         """Stops recording without waiting for its threads, which a forked child does not have."""
         stop_watching(self._recorder)
         self._sampler.stop()
-        if self._transfers.observe in managers.observers:
-            managers.observers.remove(self._transfers.observe)
+        if self._activities.observe in observers:
+            observers.remove(self._activities.observe)
         if self._on_refusal in refusal_handlers:
             refusal_handlers.remove(self._on_refusal)
 
@@ -97,10 +99,10 @@ class Capture:
             self._take_samples()
             # These name stacks, so they come before the table of stacks is read.
             growth = self._growth.rows()
-            transfers, routes = self._transfers.rows()
+            activities = self._activities.tables()
             tables = self._recorder.tables([device.gate for device in living_devices()])
             tables["blocks"].sort(key=lambda block: block[3])
-            seen = {row[-1] for row in (*tables["blocks"], *transfers)}
+            seen = {row[-1] for row in (*tables["blocks"], *activities["transfers"])}
             self._note_threads()
             self._thread_names = {
                 thread: name for thread, name in self._thread_names.items() if thread in seen
@@ -125,8 +127,7 @@ class Capture:
                 **tables,
                 "frames": self._frames.update(tables["frames"]),
                 "growth": growth,
-                "transfers": transfers,
-                "routes": routes,
+                **activities,
                 "threads": list(self._thread_names.items()),
             }
 

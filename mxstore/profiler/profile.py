@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from mxstore.devices import ordering
 from mxstore.devices.device import Device
 from mxstore.devices.device import device as find_device
 from mxstore.formats.atomic import PathLike, replacing
@@ -54,6 +55,7 @@ class Profile:
         """The tables of the profile file, as they are now."""
         capture = self._capture
         if capture is not None:
+            ordering.retire()
             return from_tables(capture.tables())
         if self._recording is None:
             raise RuntimeError("this profile has not been started")

@@ -141,6 +141,27 @@ class Route(NamedTuple):
     duration: int
 
 
+class TaskRow(NamedTuple):
+    """A transfer or a launch on a stream. Only the longest few thousand are kept."""
+
+    stack: int  # Where it was queued.
+    stream: str
+    name: str  # A launch's function, or "" for a transfer.
+    source: str
+    destination: str
+    nbytes: int
+    start: int
+    duration: int
+
+
+class StreamRow(NamedTuple):
+    """All of one stream's transfers and launches."""
+
+    name: str
+    tasks: int
+    duration: int
+
+
 class Thread(NamedTuple):
     id: int  # The operating system's.
     name: str
@@ -160,6 +181,8 @@ class Recording:
     growth: list[Growth]
     transfers: list[TransferRow]
     routes: list[Route]
+    tasks: list[TaskRow]
+    streams: list[StreamRow]
     threads: list[Thread]
 
     def frames_of(self, stack: int) -> tuple[Frame, ...]:

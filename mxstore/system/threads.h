@@ -43,8 +43,8 @@ static inline void mx_wake(size_t *counter, int threads) {
     syscall(SYS_futex, mx_low_half(counter), FUTEX_WAKE_PRIVATE, threads, NULL, NULL, 0);
 }
 
-static inline void mx_sleep_ms(int milliseconds) {
-    struct timespec left = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+static inline void mx_sleep_ns(int64_t nanoseconds) {
+    struct timespec left = {nanoseconds / 1000000000, nanoseconds % 1000000000};
     while (nanosleep(&left, &left) != 0) {
     }
 }

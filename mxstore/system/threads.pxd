@@ -10,7 +10,7 @@ cdef extern from "mxstore/system/threads.h" nogil:
     # also return early.
     void sleep_while "mx_sleep_while"(size_t* counter, size_t value, int milliseconds)
     void wake "mx_wake"(size_t* counter, int threads)
-    void sleep_ms "mx_sleep_ms"(int milliseconds)
+    void sleep_ns "mx_sleep_ns"(int64_t nanoseconds)
     int64_t monotonic_ns "mx_monotonic_ns"()
 
     int at_fork "pthread_atfork"(

@@ -1,7 +1,7 @@
 """Keeps native state whole across fork, and runs its periodic chores on one lazy thread."""
 
 from mxstore.system.atomics cimport atomic_store, atomic_swap_if, drop_lock, take_lock
-from mxstore.system.threads cimport at_fork, sleep_ms, start_thread
+from mxstore.system.threads cimport at_fork, sleep_ns, start_thread
 
 cdef Lock ring_lock  # Guards the ring, and is held throughout a tick and a fork.
 cdef Tenant ring     # Outer tenants come first, which is the order of locking.
@@ -50,7 +50,7 @@ cdef size_t resident_in_tenants() noexcept nogil:
 cdef void* tick_forever(void* unused) noexcept nogil:
     cdef Tenant* tenant
     while True:
-        sleep_ms(TICK_MS)
+        sleep_ns(TICK_MS * 1000000LL)
         take_lock(&ring_lock)
         tenant = ring.next
         while tenant != &ring:

@@ -11,6 +11,7 @@ cdef class Block:
     cdef Allocator allocator  # None for memory that `owner` keeps alive.
     cdef object owner
     cdef bint readonly
+    cdef object __weakref__
     cdef bint gone            # See CollectableBlock. Check it before touching the memory.
 
 

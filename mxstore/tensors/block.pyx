@@ -2,16 +2,20 @@
 
 cimport cython
 from libc.stdint cimport uintptr_t
+from libc.string cimport memset
 
+from mxstore.allocators.base cimport raise_python_failure
 from mxstore.allocators.gate cimport gate_allocate, gate_free, raise_refusal
-from mxstore.allocators.watchers cimport Refusal
+from mxstore.allocators.watchers cimport BY_INJECTION, Refusal, watch
 from mxstore.devices.device cimport host
 
 from mxstore.allocators.priority import checked_for_space
+from mxstore.devices.ordering import reclaim
 
 cdef enum:
     GIL_FREE_ZERO = 262144
     ZERO_PIECE = 1048576
+    NAN_BYTE = 0xFF
 
 
 @cython.no_gc_clear
@@ -61,20 +65,34 @@ cdef Block allocate_block(Device device, size_t nbytes, size_t alignment, bint z
         return block
     cdef Refusal why
     cdef bint clears = zero and device.addressable
-    if clears and nbytes >= GIL_FREE_ZERO:
-        with nogil:
-            block.ptr = <char*>gate_allocate(
-                device.gate, <void*>chosen, nbytes, alignment, True, &why
-            )
-    else:
-        block.ptr = <char*>gate_allocate(
-            device.gate, <void*>chosen, nbytes, alignment, clears, &why
-        )
-    if block.ptr == NULL:
+    if not fill(block, clears, &why) and not (may_retry(block, why) and fill(block, clears, &why)):
         raise_refusal(device.gate, chosen, nbytes, why)
     if zero and not clears:
         upload_zeros(block)
+    elif device.check and not zero:
+        memset(block.ptr, NAN_BYTE, nbytes)
     return block
+
+
+cdef bint may_retry(Block block, Refusal why) except -1:
+    """Queued work may be all that holds the memory."""
+    raise_python_failure()
+    return why.refuser != BY_INJECTION and reclaim(block.device)
+
+
+cdef inline bint fill(Block block, bint zero, Refusal* why) noexcept:
+    cdef void* allocator = <void*>block.allocator
+    # While it is watched the GIL stays, since on some Pythons the profiler needs it for the stack.
+    if zero and block.nbytes >= GIL_FREE_ZERO and not watch.flags:
+        with nogil:
+            block.ptr = <char*>gate_allocate(
+                block.device.gate, allocator, block.nbytes, block.alignment, True, why
+            )
+    else:
+        block.ptr = <char*>gate_allocate(
+            block.device.gate, allocator, block.nbytes, block.alignment, zero, why
+        )
+    return block.ptr != NULL
 
 
 cdef int upload_zeros(Block block) except -1:

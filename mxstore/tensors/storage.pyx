@@ -6,9 +6,10 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport uintptr_t
 
 from mxstore.allocators.base cimport DEFAULT_ALIGNMENT, checked_alignment, checked_size
+from mxstore.devices.accesses cimport boundaries
 from mxstore.devices.device cimport device as find_device, host
 from mxstore.tensors.block cimport Block, allocate_block, require_host
-from mxstore.tensors.tensor cimport tensor_on
+from mxstore.tensors.tensor cimport await_export, tensor_on
 
 import numpy as np
 
@@ -94,6 +95,8 @@ cdef class Storage:
     def __getbuffer__(self, Py_buffer* buffer, int flags):
         cdef Block block = block_of(self)
         require_host(block, BufferError)
+        if boundaries:
+            await_export(self.view(np.uint8, block.nbytes))
         cdef void* data = block.ptr if block.ptr != NULL else <void*>block
         placeholder = buffer.obj
         PyBuffer_FillInfo(buffer, self, data, block.nbytes, block.readonly, flags)
@@ -106,6 +109,9 @@ cdef class Storage:
 
     def __releasebuffer__(self, Py_buffer* buffer):
         Py_DECREF(<object>buffer.internal)
+
+    def _operand(self):
+        return self.view(np.uint8, self.nbytes)._operand()
 
     def __repr__(self):
         cdef Block block = self.block

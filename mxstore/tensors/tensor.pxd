@@ -17,3 +17,7 @@ cdef Tensor tensor_like(Block block, cnp.ndarray array)
 # An array on the tensor's memory that keeps it alive, whichever device it is on. Only the copy
 # engine, and code that the device runs, may be given one for a device.
 cpdef cnp.ndarray array_on(Tensor tensor)
+# Copies between tensors of one shape through their manager, in order with queued work.
+cpdef copy_tensor(Tensor dst, Tensor src, stream=*)
+# Waits for the queued work that an export of the tensor could race with.
+cdef int await_export(Tensor tensor) except -1

@@ -7,7 +7,9 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport uintptr_t
 
 from mxstore.allocators.base cimport DEFAULT_ALIGNMENT, checked_alignment
+from mxstore.devices.accesses cimport boundaries
 from mxstore.devices.device cimport Device, device as find_device
+from mxstore.kernels.engine cimport check_copy
 from mxstore.tensors.block cimport allocate_block, require_host
 
 import operator
@@ -15,7 +17,9 @@ import traceback
 
 import numpy as np
 
-from mxstore.devices.managers import move
+from mxstore.devices import managers, observers, ordering
+from mxstore.devices.moves import copy_now, copy_on_stream
+from mxstore.devices.streams import check_stream
 from mxstore.dtypes import as_dtype
 from mxstore.errors import DeviceError
 from mxstore.tensors.layouts import as_shape, dense_strides, has_layout, layout_of
@@ -30,6 +34,8 @@ cdef extern from "numpy/arrayobject.h":
     )
 
 
+cdef dict ready_managers = managers.ready
+cdef list active_observers = observers.observers
 cdef long double[4] nowhere  # Given a null pointer, NumPy would allocate.
 
 
@@ -136,30 +142,34 @@ cdef class Tensor:
 
     # Moving
 
-    def to(self, device=None, *, dtype=None, layout=None, copy=None):
+    def to(self, device=None, *, dtype=None, layout=None, copy=None, stream=None):
         """Returns the tensor on `device` with `dtype` and `layout`; itself if nothing changes.
 
         What is left as None stays as it is, though a copy of a tensor with gaps is in C order.
-        `copy=True` always copies, and `copy=False` raises ValueError if a copy is needed.
+        `copy=True` always copies, and `copy=False` raises ValueError if a copy is needed. Given a
+        `stream`, the copy is queued and the call returns at once.
         """
         cdef cnp.ndarray geometry = geometry_of(self)
         cdef Device target = self.block.device if device is None else find_device(device)
         cdef cnp.dtype element = geometry.descr if dtype is None else as_dtype(dtype)
-        shape = self.shape
+        if stream is not None:
+            check_stream(stream, target, self.block.device)
         if (
             not copy
             and target is self.block.device
             and element == geometry.descr
-            and (layout is None or has_layout(shape, self.strides, element.itemsize, layout))
+            and (layout is None or has_layout(self.shape, self.strides, element.itemsize, layout))
         ):
             return self
         if copy is not None and not copy:
             raise ValueError("copy=False, but the device, dtype or layout would change")
-        if layout is None:
-            layout = "C" if cnp.PyArray_IS_C_CONTIGUOUS(geometry) else self.layout or "C"
-        moved = new_tensor(shape, element, target, layout, DEFAULT_ALIGNMENT, False, None)
+        if layout is None and dtype is None and cnp.PyArray_IS_C_CONTIGUOUS(geometry):
+            moved = new_twin(geometry, target)
+        else:
+            layout = layout if layout is not None else self.layout or "C"
+            moved = new_tensor(self.shape, element, target, layout, DEFAULT_ALIGNMENT, False, None)
         try:
-            move(moved, self)
+            copy_tensor(moved, self, stream)
             return moved
         except BaseException as error:
             # The traceback would keep it alive for as long as anyone keeps the exception.
@@ -171,11 +181,15 @@ cdef class Tensor:
     def numpy(self, *, copy=None):
         """A NumPy array on the same memory, or on a copy if `copy` is True.
 
-        Raises DeviceError unless the tensor is on the host.
+        It first waits for queued work on that memory. Raises DeviceError unless the tensor is on
+        the host.
         """
         geometry_of(self)
         require_host(self.block, DeviceError)
-        return array_on(self.to(copy=True) if copy else self)
+        if copy:
+            return array_on(self.to(copy=True))
+        await_export(self)
+        return array_on(self)
 
     def __array__(self, dtype=None, copy=None):
         return np.array(self.numpy(), dtype=dtype, copy=copy)
@@ -183,12 +197,21 @@ cdef class Tensor:
     def __getbuffer__(self, Py_buffer* buffer, int flags):
         geometry_of(self)
         require_host(self.block, BufferError)
+        await_export(self)
         placeholder = buffer.obj
         try:
             PyObject_GetBuffer(array_on(self), buffer, flags)
         except ValueError as error:
             raise BufferError(f"cannot export this {self.dtype} tensor: {error}") from None
         Py_DECREF(placeholder)  # Cython put it there, and NumPy wrote over it.
+
+    # For streams, which cannot import this module.
+
+    def _operand(self):
+        return array_on(self), self.block.device
+
+    def _owner(self):
+        return self.block if self.block.owner is None else self.block.owner
 
     def __repr__(self):
         if self.block is None or self.block.gone:
@@ -221,6 +244,44 @@ def zeros(shape, dtype, device="host", *, layout="C", alignment=64, allocator=No
 def broadcast(Tensor tensor not None, shape):
     """A read-only view that repeats `tensor` to fill `shape`, by NumPy's rules."""
     return tensor_like(tensor.block, np.broadcast_to(geometry_of(tensor), shape))
+
+
+cpdef copy_tensor(Tensor dst, Tensor src, stream=None):
+    check_copy(geometry_of(dst), geometry_of(src))
+    cdef Device target = dst.block.device, source = src.block.device
+    cdef str platform = source.platform if target.is_host else target.platform
+    manager = ready_managers.get(platform)
+    if manager is None:
+        manager = managers.transfer_manager(platform)
+    if stream is not None:
+        check_stream(stream, target, source)
+        copy_on_stream(manager, dst, src, stream)
+    elif boundaries or active_observers or target.link is not None or source.link is not None:
+        copy_now(manager, dst, src)
+    else:
+        manager.copy(dst, src)
+
+
+cdef int await_export(Tensor tensor) except -1:
+    if boundaries:
+        operands = [tensor._operand()]
+        # Whoever gets a writable export may write, so queued reads count as well.
+        ordering.wait(ordering.conflicts(operands, () if tensor.readonly else operands))
+    return 0
+
+
+cdef Tensor new_twin(cnp.ndarray geometry, Device device):
+    """An empty C-ordered tensor with the same shape and dtype."""
+    cdef Block block = allocate_block(
+        device, cnp.PyArray_NBYTES(geometry), DEFAULT_ALIGNMENT, False, None
+    )
+    cdef Tensor tensor = Tensor.__new__(Tensor)
+    tensor.geometry = new_array(
+        geometry.descr, cnp.PyArray_NDIM(geometry), cnp.PyArray_DIMS(geometry), NULL,
+        <void*>nowhere if block.ptr == NULL else block.ptr, True,
+    )
+    tensor.block = block
+    return tensor
 
 
 cdef Tensor new_tensor(

@@ -37,6 +37,7 @@ class Builder:
         self.stacks = [Stack(0, 0, 0)]
         self.accounts, self.refusals, self.points, self.blocks, self.cells = [], [], [], [], []
         self.growth, self.transfers, self.routes, self.threads = [], [], [], []
+        self.tasks, self.streams = [], []
 
     def stack(self, line, source="", filename="/app/train.py", function="main", parent=0):
         """A frame in site-packages leaves the site to its caller."""

@@ -1,0 +1,1 @@
+# Native only: accesses.pxd is the interface.

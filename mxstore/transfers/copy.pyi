@@ -1,0 +1,3 @@
+from mxstore.devices.streams import Stream
+
+def copy(dst: object, src: object, *, stream: Stream | None = None) -> None: ...

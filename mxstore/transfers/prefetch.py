@@ -1,0 +1,115 @@
+"""`mxstore.prefetch`."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import queue
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mxstore.devices.device import Device
+from mxstore.devices.device import device as find_device
+from mxstore.devices.streams import Event
+from mxstore.dtypes import as_float_dtype
+from mxstore.errors import DeviceError
+from mxstore.tensors.tensor import Tensor
+from mxstore.transfers.transfer import cast_for, map_arrays
+
+# A producer that is blocked for longer, as on a socket, is left to end by itself.
+_PATIENCE_SECONDS = 1.0
+
+
+def prefetch(
+    iterable: Iterable[Any], device: Device | str, *, depth: int = 2, float_dtype: Any = None
+) -> Generator[Any, None, None]:
+    """Yields each batch as `transfer` would give it, producing and moving ahead on a thread.
+
+    At most `depth` batches are ahead of those that the caller holds. Each is a copy, taken before
+    the next is asked for, so the producer may reuse its buffers. The producer's exception is
+    raised in its turn. Closing or dropping the generator stops the thread and frees the batches.
+
+    >>> batches = (np.full(2, step) for step in range(3))
+    >>> [int(batch.to("host").numpy()[0]) for batch in prefetch(batches, "interpreter")]
+    [0, 1, 2]
+    """
+    if operator.index(depth) < 1:
+        raise ValueError(f"depth must be at least 1, got {depth}")
+    floats = None if float_dtype is None else as_float_dtype(float_dtype)
+    return _Pipeline(iter(iterable), find_device(device), depth, floats).consume()
+
+
+class _Pipeline:
+    def __init__(
+        self, batches: Iterator[Any], device: Device, depth: int, floats: np.dtype[Any] | None
+    ) -> None:
+        self._batches = batches
+        self._floats = floats
+        self._stream = device.stream()
+        self._room = threading.Semaphore(depth)
+        self._stopped = False
+        # A batch and its event; then None at the end, or the producer's exception.
+        self._ready: queue.SimpleQueue[tuple[Any, Event] | BaseException | None] = (
+            queue.SimpleQueue()
+        )
+
+    def consume(self) -> Generator[Any, None, None]:
+        producer = threading.Thread(target=self._produce, name="mxstore-prefetch", daemon=True)
+        producer.start()
+        try:
+            # Through a list, so that this frame does not hold the batch while the caller does.
+            while batch := self._take():
+                yield batch.pop()
+        finally:
+            self._stopped = True
+            self._room.release()
+            if producer is not threading.current_thread():  # The collector runs on any thread.
+                producer.join(_PATIENCE_SECONDS)
+            self._discard()
+
+    def _take(self) -> list[Any]:
+        item = self._ready.get()
+        if item is None:
+            return []
+        if isinstance(item, BaseException):
+            try:
+                raise item
+            finally:
+                del item  # Else it would be in a cycle with this frame.
+        self._room.release()
+        item[1].synchronize()
+        return [item[0]]
+
+    def _produce(self) -> None:
+        try:
+            while self._room.acquire() and not self._stopped and self._produce_one():
+                pass
+            self._ready.put(None)
+        except BaseException as error:
+            self._ready.put(error)
+        self._batches = iter(())
+        if self._stopped:
+            self._discard()
+
+    def _produce_one(self) -> bool:
+        for batch in self._batches:
+            self._ready.put((map_arrays(self._send, batch), self._stream.record()))
+            return True
+        return False
+
+    def _send(self, tensor: Tensor) -> Tensor:
+        device, dtype = self._stream.device, cast_for(tensor, self._floats)
+        if device.link is None or not tensor.device.is_host:
+            return tensor.to(device, dtype=dtype, copy=True)
+        # A quick copy on the host sets the producer free while the link does its slow work.
+        return tensor.to(dtype=dtype, copy=True).to(device, stream=self._stream)
+
+    def _discard(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            while True:
+                self._ready.get_nowait()
+        with contextlib.suppress(DeviceError):  # Nobody wants those batches any more.
+            self._stream.synchronize()
