@@ -15,6 +15,7 @@ QUESTIONS = {
     "alloc": "alloc",
     "refill": "refill",
     "transfer": "transfer",
+    "streams": "streams",
     "checkpoint": "checkpoint",
     "numpy": "numpy_programs",
     "torch": "torch_programs",
