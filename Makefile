@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find mxstore -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]') setup.py
 
-.PHONY: build demo test test-interop lint bench clean
+.PHONY: build demo test test-interop test-numpy lint bench clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/built
@@ -18,6 +18,9 @@ test: build $(VENV)/has-test
 
 test-interop: build $(VENV)/has-test $(VENV)/has-interop
 	$(BIN)/python -m pytest -q tests/interop $(ARGS)
+
+test-numpy: build $(VENV)/has-test
+	$(BIN)/python tests/numpy_suite.py
 
 lint: build $(VENV)/has-lint
 	$(BIN)/ruff check .

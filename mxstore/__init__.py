@@ -1,7 +1,13 @@
-"""The memory layer for tensors: it allocates them, moves them and shows where the bytes went."""
+"""The memory layer for tensors: it allocates them, moves them and shows where the bytes went.
 
+PYTEST_DONT_REWRITE: it has a pytest plugin, and is often imported before pytest is.
+"""
+
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from mxstore.system.forks import import_lock
 
 __version__ = "0.1.0"
 
@@ -88,13 +94,15 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        if name in _SUBPACKAGES:
-            return import_module(f"mxstore.{name}")
-        for module, names in _NAMES.items():
-            if name in names:
-                value = globals()[name] = getattr(import_module(f"mxstore.{module}"), name)
-                return value
-        raise AttributeError(f"module 'mxstore' has no attribute {name!r}")
+        module = next((module for module, names in _NAMES.items() if name in names), None)
+        if module is None and name not in _SUBPACKAGES:
+            raise AttributeError(f"module 'mxstore' has no attribute {name!r}")
+        with import_lock:
+            imported = import_module(f"mxstore.{module or name}")
+            if "mxstore.tensors" in sys.modules:
+                import_module("mxstore.platforms")  # Or else the first transfer would.
+        value = globals()[name] = imported if module is None else getattr(imported, name)
+        return value
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
+
+from mxstore.system.forks import registry_lock
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
-# One lock for all registries, so that one fork handler covers them. It is reentrant because
-# the collector can run a finalizer that unregisters something in the middle of a change.
-lock = threading.RLock()
-os.register_at_fork(
-    before=lock.acquire,
-    after_in_parent=lock.release,
-    after_in_child=lock.release,
-)
+lock = registry_lock  # One for all registries.
 
 
 class Registration:

@@ -16,6 +16,7 @@ from mxstore.system.upkeep cimport IN_CHILD, ForkStage, Tenant, enroll
 import operator
 
 from mxstore.system.cgroup import usable_cores
+from mxstore.system.forks import is_forked
 
 cdef enum:
     MAX_THREADS = 256
@@ -59,7 +60,7 @@ def get_num_threads():
 cdef size_t thread_count() noexcept:
     global default_threads
     if default_threads == 0:
-        default_threads = min(usable_cores(), MAX_THREADS)
+        default_threads = 1 if is_forked() else min(usable_cores(), MAX_THREADS)
     return chosen_threads or default_threads
 
 

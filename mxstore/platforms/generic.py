@@ -8,7 +8,7 @@ import numpy as np
 
 from mxstore.devices.managers import register
 from mxstore.kernels.engine import PreparedCopy, check_copy, copy_array, prepare_copy
-from mxstore.platforms.shaped_transfers import ShapedTransfers
+from mxstore.platforms.shaped_transfers import TransferManager
 from mxstore.tensors.convert import astensor
 from mxstore.tensors.storage import alloc
 from mxstore.tensors.tensor import Tensor, array_on
@@ -16,7 +16,7 @@ from mxstore.tensors.tensor import Tensor, array_on
 HOST_POINTER_SIZE = struct.calcsize("P")
 
 
-class GenericTransferManager(ShapedTransfers):
+class GenericTransferManager(TransferManager):
     """Runs the copy engine where it can address both sides, and else stages through the host."""
 
     def copy(self, dst: Tensor, src: Tensor) -> None:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mxstore.devices import managers
 from mxstore.devices.device import Device
 from mxstore.devices.device import device as find_device
-from mxstore.devices.managers import TransferManager
 from mxstore.devices.streams import check_stream
 from mxstore.errors import DeviceError
 from mxstore.platforms.array_format import ArrayFormat, write_bytes
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from mxstore.devices.streams import Stream
 
 
-class ShapedTransfers(TransferManager):
+class TransferManager(managers.TransferManager):
+    """Moves data to, from and within the devices of one platform. Subclasses define `copy`."""
+
     def byte_size(self, shape: Shape | str) -> int:
         """Returns the bytes of the allocation at the root of `shape`: for a tuple, only its table.
 

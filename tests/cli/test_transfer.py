@@ -84,7 +84,8 @@ def test_the_report_gives_each_stage_and_each_device(command, tmp_path):
     for stage, size in [("read", 8), ("to interpreter:0", 8), ("to host", 4), ("write", 4)]:
         assert cells[stage][0] == f"{size}.0 MiB"
         assert re.fullmatch(r"[\d.]+ .iB/s", cells[stage][2])
-    assert cells["host"][:4] == ["4", "8.0 MiB", "4.0 MiB", "0 B"]
+    # Two tensors read, two brought back, and the array that checks NumPy's hook for the profile.
+    assert cells["host"][:4] == ["5", "8.0 MiB", "4.0 MiB", "0 B"]
     assert cells["interpreter:0"][:4] == ["2", "4.0 MiB", "2.0 MiB", "0 B"]
 
 

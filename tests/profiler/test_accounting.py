@@ -160,7 +160,9 @@ def test_a_longer_run_is_thinned_to_the_same_size_and_keeps_its_spikes(tmp_path)
             np.empty(8)
     recording = p.recording
     assert len(recording.points) <= 1024 and len(recording.blocks) <= 4096
-    assert [point.live_bytes for point in recording.points if point.live_bytes > 64] == spikes
+    # A spike that lasts into the next interval is the highest point of both.
+    highs = [point.live_bytes for point in recording.points if point.live_bytes > 64]
+    assert list(dict.fromkeys(highs)) == spikes
     assert [block.nbytes for block in recording.blocks if block.nbytes > 64] == spikes
     assert sum(account.total_count for account in recording.accounts) == 400_003
     p.save(tmp_path / "long.mxprof")

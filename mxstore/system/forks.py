@@ -1,0 +1,21 @@
+"""What Python code needs to know about fork."""
+
+import os
+import threading
+
+_first_pid = os.getpid()
+
+# A fork waits for both, so that no child finds an import or a registry half done. They are
+# reentrant, since the collector can run a finalizer that needs one at any point.
+import_lock = threading.RLock()
+registry_lock = threading.RLock()
+
+for _lock in (registry_lock, import_lock):  # Taken in reverse: an import may register things.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def is_forked() -> bool:
+    """Whether this process was forked from one that had imported mxstore."""
+    return os.getpid() != _first_pid
