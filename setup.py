@@ -32,6 +32,7 @@ SIMD_SOURCE = str(PACKAGE / "kernels" / "simd" / "level.c")
 SIMD_LEVELS = {"portable": []}
 if platform.machine() == "x86_64":
     SIMD_LEVELS["avx2"] = ["-mavx2", "-mf16c"]
+    SIMD_LEVELS["avx512"] = ["-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c"]
 
 
 class BuildWithSimdLevels(build_ext):
@@ -41,7 +42,7 @@ class BuildWithSimdLevels(build_ext):
 
     def build_extension(self, ext: Extension) -> None:
         if ext.name == SIMD_EXTENSION:
-            ext.depends.append(SIMD_SOURCE)
+            ext.depends += map(str, Path(SIMD_SOURCE).parent.iterdir())
             ext.extra_objects = [self.compile_level(level) for level in SIMD_LEVELS]
         super().build_extension(ext)
 
@@ -51,7 +52,7 @@ class BuildWithSimdLevels(build_ext):
             output_dir=os.path.join(self.build_temp, level),
             macros=[("MX_LEVEL", level)],
             include_dirs=["."],
-            extra_postargs=FLAGS + SIMD_LEVELS[level],
+            extra_postargs=[*FLAGS, "-fno-trapping-math", *SIMD_LEVELS[level]],
         )
         return compiled
 

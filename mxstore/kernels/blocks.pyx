@@ -2,120 +2,164 @@
 
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uintptr_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy, memset
 
-from mxstore.kernels.dispatch cimport StridedKernel
-from mxstore.kernels.plan cimport MAX_LOOPS, STAGE, Plan, is_run
-from mxstore.system.bits cimport trailing_zeros
+from mxstore.kernels.conversions cimport Conversion
+from mxstore.kernels.permute cimport MAX_RANK, Box, Side, add_side, advance, permute
+from mxstore.kernels.plan cimport CHUNK, DST, OFFSET, OPERANDS, SCALE, SRC, Axis, Plan
+
+
+cdef struct Block:
+    char* starts[OPERANDS]
+    size_t[MAX_RANK] extents  # Less than the plan's at an edge.
 
 
 cdef void run_blocks(void* context, size_t seat, size_t begin, size_t end) noexcept nogil:
     cdef const Plan* plan = <const Plan*>context
     cdef char* scratch = plan.scratch + seat * plan.scratch_nbytes
-    cdef char* dst = plan.dst
-    cdef const char* src = plan.src
-    cdef size_t[MAX_LOOPS] position
-    cdef size_t rest = begin
-    cdef int loop
-    for loop in range(plan.rank):
-        position[loop] = rest % plan.loops[loop].length
-        rest //= plan.loops[loop].length
-        dst += <ptrdiff_t>position[loop] * plan.loops[loop].dst_stride
-        src += <ptrdiff_t>position[loop] * plan.loops[loop].src_stride
-    for _ in range(begin, end):
-        copy_block(
-            plan,
-            dst,
-            src,
-            min(plan.block_rows, plan.rows.length - position[1] * plan.block_rows),
-            min(plan.block_columns, plan.columns.length - position[0] * plan.block_columns),
-            scratch,
-        )
-        for loop in range(plan.rank):
-            if position[loop] + 1 < plan.loops[loop].length:
-                position[loop] += 1
-                dst += plan.loops[loop].dst_stride
-                src += plan.loops[loop].src_stride
-                break
-            dst -= <ptrdiff_t>position[loop] * plan.loops[loop].dst_stride
-            src -= <ptrdiff_t>position[loop] * plan.loops[loop].src_stride
-            position[loop] = 0
+    cdef Block block, previous
+    cdef size_t index
+    cdef int operand
+    previous.starts[SCALE] = previous.starts[OFFSET] = NULL
+    for index in range(begin, end):
+        locate(plan, index, &block)
+        if plan.permutes_directly:
+            gather(plan, &block, SRC, NULL)
+            continue
+        if plan.stages:
+            gather(plan, &block, SRC, scratch + plan.stage_at[SRC])
+        if plan.operands == OPERANDS:
+            # One block's channels are usually the next one's too.
+            for operand in range(SCALE, OPERANDS):
+                if block.starts[operand] != previous.starts[operand] or memcmp(
+                    block.extents, previous.extents, plan.rank * sizeof(size_t)
+                ):
+                    gather(plan, &block, operand, scratch + plan.stage_at[operand])
+            previous = block
+        write_runs(plan, &block, scratch)
     if plan.streams:
         plan.kernels.fence()
 
 
-cdef inline void copy_block(
-    const Plan* plan, char* dst, const char* src, size_t rows, size_t columns, char* scratch
-) noexcept nogil:
-    cdef ptrdiff_t dst_stride = plan.rows.dst_stride
-    cdef ptrdiff_t src_stride = plan.rows.src_stride
-    cdef ptrdiff_t row
-    cdef int width = trailing_zeros(plan.src_width)
-    if plan.transposes:
-        if plan.scratch_stride == 0:
-            plan.kernels.transpose[width](
-                dst, dst_stride, src, plan.columns.src_stride, rows, columns
-            )
-            return
-        plan.kernels.transpose[width](
-            scratch + 2 * STAGE, plan.scratch_stride, src, plan.columns.src_stride, rows, columns
+cdef inline void locate(const Plan* plan, size_t index, Block* block) noexcept nogil:
+    cdef const Axis* axis
+    cdef size_t count, first
+    cdef int place, operand
+    memcpy(block.starts, plan.bases, sizeof(block.starts))
+    for place in range(plan.rank):
+        axis = &plan.axes[place]
+        first = 0
+        if index != 0:
+            count = (axis.length + axis.extent - 1) // axis.extent
+            first = index % count * axis.extent
+            index //= count
+        block.extents[place] = min(axis.extent, axis.length - first)
+        for operand in range(plan.operands):
+            block.starts[operand] += <ptrdiff_t>first * axis.strides[operand]
+
+
+cdef void gather(const Plan* plan, const Block* block, int operand, char* stage) noexcept nogil:
+    """Permutes an operand's block into `stage`, or for NULL into the destination."""
+    cdef size_t width = plan.widths[operand]
+    cdef const Axis* axis
+    cdef Box box
+    cdef int place
+    box.rank = 0
+    for place in range(plan.rank):
+        axis = &plan.axes[place]
+        add_side(
+            &box,
+            Side(
+                block.extents[place],
+                axis.strides[DST] if stage == NULL else <ptrdiff_t>(axis.staged * width),
+                axis.strides[operand],
+            ),
         )
-        src = scratch + 2 * STAGE
-        src_stride = plan.scratch_stride
-    if plan.transposes or is_run(plan, &plan.columns):
-        if (
-            dst_stride == <ptrdiff_t>(columns * plan.dst_width)
-            and src_stride == <ptrdiff_t>(columns * plan.src_width)
-        ):
-            columns *= rows
-            rows = 1
-        for row in range(<ptrdiff_t>rows):
-            copy_run(plan, dst + row * dst_stride, src + row * src_stride, columns, scratch)
-    else:
-        for row in range(<ptrdiff_t>rows):
-            copy_strided(plan, dst + row * dst_stride, src + row * src_stride, columns, scratch)
+    cdef char* to = block.starts[DST] if stage == NULL else stage
+    permute(plan.kernels, to, block.starts[operand], &box, width, stage != NULL)
 
 
-cdef inline void copy_run(
-    const Plan* plan, char* dst, const char* src, size_t count, char* stage
-) noexcept nogil:
-    cdef size_t step
-    if plan.cast == NULL:
-        if plan.streams:
-            plan.kernels.stream(dst, src, count * plan.dst_width)
+cdef void write_runs(const Plan* plan, const Block* block, char* scratch) noexcept nogil:
+    cdef size_t[MAX_RANK] position
+    cdef size_t count = 1, staged = 0
+    cdef Box rows
+    cdef const Axis* axis
+    cdef int place
+    rows.rank = plan.rank - plan.run_axes
+    for place in range(plan.rank):
+        axis = &plan.axes[place]
+        if place < plan.run_axes:
+            count *= block.extents[place]
         else:
-            memcpy(dst, src, count * plan.dst_width)
-    elif not plan.streams:
-        plan.cast(dst, src, count)
-    else:
-        while count != 0:  # Each piece ends on a cache line, so that none is written in parts.
-            step = min(count, (STAGE // 4 - <uintptr_t>dst % 64) // plan.dst_width)
-            plan.cast(stage, src, step)
-            plan.kernels.stream(dst, stage, step * plan.dst_width)
-            dst += step * plan.dst_width
-            src += step * plan.src_width
-            count -= step
+            rows.sides[place - plan.run_axes] = Side(
+                block.extents[place],
+                axis.strides[DST],
+                <ptrdiff_t>(axis.staged * plan.widths[SRC]) if plan.stages else axis.strides[SRC],
+            )
+    memset(position, 0, rows.rank * sizeof(size_t))
+    cdef char* dst = block.starts[DST]
+    cdef const char* src = scratch + plan.stage_at[SRC] if plan.stages else block.starts[SRC]
+    while True:
+        if plan.conversion.count == 0:
+            write_out(plan, dst, src, count)
+        else:
+            if plan.operands == OPERANDS:
+                staged = 0
+                for place in range(rows.rank):
+                    staged += position[place] * plan.axes[plan.run_axes + place].staged
+            convert_run(plan, dst, src, count, staged, scratch)
+        if not advance(&rows, position, &dst, &src):
+            return
 
 
-cdef inline void copy_strided(
-    const Plan* plan, char* dst, const char* src, size_t count, char* stage
+cdef inline void convert_run(
+    const Plan* plan, char* dst, const char* src, size_t count, size_t staged, char* scratch
 ) noexcept nogil:
-    cdef StridedKernel gather = plan.kernels.strided[trailing_zeros(plan.src_width)]
-    cdef StridedKernel scatter = plan.kernels.strided[trailing_zeros(plan.dst_width)]
-    cdef ptrdiff_t dst_step = plan.columns.dst_stride
-    cdef ptrdiff_t src_step = plan.columns.src_stride
-    cdef size_t step
-    if plan.cast == NULL:
-        gather(dst, dst_step, src, src_step, count)
-        return
+    """`staged` is the run's place in the stages of the scale and the offset, in elements."""
+    cdef const Conversion* conversion = &plan.conversion
+    cdef ptrdiff_t step = plan.axes[0].strides[DST]
+    cdef bint lands = not plan.streams and step == <ptrdiff_t>plan.widths[DST]
+    cdef const char* given
+    cdef char* result = NULL
+    cdef size_t chunk = count, place
+    cdef int index
     while count != 0:
-        step = min(count, STAGE // max(plan.src_width, plan.dst_width))
-        gather(stage, plan.src_width, src, src_step, step)
-        if dst_step == <ptrdiff_t>plan.dst_width:
-            plan.cast(dst, stage, step)
-        else:
-            plan.cast(stage + STAGE, stage, step)
-            scatter(dst, dst_step, stage + STAGE, plan.dst_width, step)
-        dst += <ptrdiff_t>step * dst_step
-        src += <ptrdiff_t>step * src_step
-        count -= step
+        if not lands or conversion.count > 1:
+            # Each chunk ends on a cache line, so that none is streamed in parts. They are short
+            # when streaming, so that reading and writing go on at once.
+            chunk = CHUNK // (4 if plan.streams else 1) // conversion.widest
+            chunk = min(count, chunk - <uintptr_t>dst % 64 // plan.widths[DST] % chunk)
+        given = src
+        for index in range(conversion.count):
+            result = dst if lands and index == conversion.count - 1 else scratch + index % 2 * CHUNK
+            if conversion.steps[index] != NULL:
+                conversion.steps[index](result, given, chunk * conversion.parts)
+            else:
+                place = staged * plan.widths[SCALE]
+                conversion.affine(
+                    result,
+                    given,
+                    scratch + plan.stage_at[SCALE] + place,
+                    scratch + plan.stage_at[OFFSET] + place,
+                    chunk,
+                )
+            given = result
+        if not lands:
+            write_out(plan, dst, result, chunk)
+        dst += <ptrdiff_t>chunk * step
+        src += chunk * plan.widths[SRC]
+        staged += chunk
+        count -= chunk
+
+
+cdef inline void write_out(
+    const Plan* plan, char* dst, const char* elements, size_t count
+) noexcept nogil:
+    cdef size_t width = plan.widths[DST]
+    cdef ptrdiff_t step = plan.axes[0].strides[DST]
+    if plan.streams:
+        plan.kernels.stream(dst, elements, count * width)
+    elif step == <ptrdiff_t>width:
+        memcpy(dst, elements, count * width)
+    else:
+        plan.kernels.pieces(dst, step, elements, width, count, width)

@@ -3,23 +3,32 @@ from libc.stddef cimport ptrdiff_t
 
 cdef extern from "mxstore/kernels/simd/kernels.h" nogil:
     enum:
+        BOOL "MX_BOOL"
+        UINT8 "MX_UINT8"  # Then each width's unsigned and signed types, in order.
         FLOAT32 "MX_FLOAT32"
+        FLOAT64 "MX_FLOAT64"
         FLOAT16 "MX_FLOAT16"
         BFLOAT16 "MX_BFLOAT16"
+        FLOAT8_E4M3FN "MX_FLOAT8_E4M3FN"
+        FLOAT8_E5M2 "MX_FLOAT8_E5M2"
 
     ctypedef void (*RunKernel "mx_run_kernel")(char*, const char*, size_t) noexcept nogil
-    ctypedef void (*StridedKernel "mx_strided_kernel")(
-        char*, ptrdiff_t, const char*, ptrdiff_t, size_t
+    ctypedef void (*AffineKernel "mx_affine_kernel")(
+        char*, const char*, const char*, const char*, size_t
     ) noexcept nogil
-    ctypedef void (*TransposeKernel "mx_transpose_kernel")(
+    ctypedef void (*PlaneKernel "mx_transpose_kernel")(
         char*, ptrdiff_t, const char*, ptrdiff_t, size_t, size_t
     ) noexcept nogil
 
     ctypedef struct Kernels "mx_kernels":
         const char* name
-        StridedKernel[5] strided
-        TransposeKernel[5] transpose
-        RunKernel[3][3] cast
+        PlaneKernel pieces
+        PlaneKernel[5] transpose
+        RunKernel[5] swap
+        RunKernel[15][15] cast
+        RunKernel round_to_odd
+        AffineKernel affine32
+        AffineKernel affine64
         RunKernel stream
         void (*fence)() noexcept nogil
 

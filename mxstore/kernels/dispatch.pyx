@@ -8,7 +8,7 @@ cdef extern from "mxstore/kernels/simd/levels.h" nogil:
     const Kernels* supported_level "mx_supported_level"(int index)
 
 
-LEVELS = ("portable", "avx2")
+LEVELS = ("portable", "avx2", "avx512")
 
 
 def simd_level():

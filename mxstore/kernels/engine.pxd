@@ -13,7 +13,8 @@ cdef Reach reach_of(cnp.ndarray array) noexcept
 # Raises ValueError unless the shapes are equal and `dst` is writable.
 cpdef check_copy(cnp.ndarray dst, cnp.ndarray src)
 # Copies with `numpy.copyto`'s unsafe casting. The dtypes are numeric. The operands may overlap.
-cpdef copy_array(cnp.ndarray dst, cnp.ndarray src)
+# `affine` is a scale and an offset of one native dtype and of that shape, apart from `dst`.
+cpdef copy_array(cnp.ndarray dst, cnp.ndarray src, tuple affine=*)
 
 
 cdef class PreparedCopy:

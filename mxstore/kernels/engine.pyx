@@ -1,8 +1,9 @@
 """The copy engine's entry: picks kernels for a pair of arrays, plans, and runs."""
 
 from mxstore.kernels.blocks cimport run_blocks
-from mxstore.kernels.dispatch cimport BFLOAT16, FLOAT16, FLOAT32, kernels
-from mxstore.kernels.plan cimport Axis, make_plan
+from mxstore.kernels.conversions cimport find_conversion
+from mxstore.kernels.dispatch cimport kernels
+from mxstore.kernels.plan cimport SCALE, make_plan
 from mxstore.kernels.workers cimport run_in_parallel, thread_count
 from mxstore.system.pages cimport aligned_free, aligned_malloc
 
@@ -24,7 +25,7 @@ cpdef check_copy(cnp.ndarray dst, cnp.ndarray src):
         raise ValueError("the destination is read-only")
 
 
-cpdef copy_array(cnp.ndarray dst, cnp.ndarray src):
+cpdef copy_array(cnp.ndarray dst, cnp.ndarray src, tuple affine=None):
     check_copy(dst, src)
     if cnp.PyArray_SIZE(dst) == 0:
         return
@@ -34,8 +35,8 @@ cpdef copy_array(cnp.ndarray dst, cnp.ndarray src):
         src = apart
     cdef Plan plan
     cdef bint ran
-    if not plan_copy(&plan, dst, src):
-        copy_with_numpy(dst, src)
+    if not plan_copy(&plan, dst, src, affine):
+        copy_with_numpy(dst, src, affine)
         return
     cdef size_t threads = threads_for(&plan)
     if plan.nbytes < GIL_FREE_MIN:
@@ -52,16 +53,16 @@ cdef class PreparedCopy:
         return run_plan(&self.plan, self.threads)
 
 
-def prepare_copy(cnp.ndarray dst not None, cnp.ndarray src not None):
+def prepare_copy(cnp.ndarray dst not None, cnp.ndarray src not None, tuple affine=None):
     """Returns `copy_array`'s work in a form that runs without the GIL, or None if it needs it."""
     check_copy(dst, src)
     cdef PreparedCopy prepared = PreparedCopy()
     if cnp.PyArray_SIZE(dst) == 0 or may_overlap(dst, src):
         return None
-    if not plan_copy(&prepared.plan, dst, src):
+    if not plan_copy(&prepared.plan, dst, src, affine):
         return None
     prepared.threads = threads_for(&prepared.plan)
-    prepared.arrays = (dst, src)
+    prepared.arrays = (dst, src, affine)
     return prepared
 
 
@@ -71,16 +72,29 @@ cdef inline bint may_overlap(cnp.ndarray dst, cnp.ndarray src) noexcept:
     return written.start < read.end and read.start < written.end
 
 
-cdef bint plan_copy(Plan* plan, cnp.ndarray dst, cnp.ndarray src) except -1:
-    cdef int axis
-    plan.dst = cnp.PyArray_BYTES(dst)
-    plan.src = cnp.PyArray_BYTES(src)
+cdef bint plan_copy(Plan* plan, cnp.ndarray dst, cnp.ndarray src, tuple affine) except -1:
+    plan.kernels = kernels
     plan.rank = cnp.PyArray_NDIM(dst)
+    plan.operands = plan.widths[SCALE] = 0
+    add_operand(plan, dst)
+    add_operand(plan, src)
+    cdef cnp.dtype work = None
+    cdef cnp.ndarray values
+    if affine is not None:
+        for values in affine:
+            add_operand(plan, values)
+            work = values.descr
+    return find_conversion(&plan.conversion, kernels, dst.descr, src.descr, work) and make_plan(plan)
+
+
+cdef inline void add_operand(Plan* plan, cnp.ndarray array) noexcept:
+    cdef int axis
+    plan.bases[plan.operands] = cnp.PyArray_BYTES(array)
+    plan.widths[plan.operands] = cnp.PyArray_ITEMSIZE(array)
     for axis in range(plan.rank):
-        plan.loops[axis] = Axis(
-            cnp.PyArray_DIM(dst, axis), cnp.PyArray_STRIDE(dst, axis), cnp.PyArray_STRIDE(src, axis)
-        )
-    return choose_kernels(plan, dst, src) and make_plan(plan)
+        plan.axes[axis].length = cnp.PyArray_DIM(array, axis)
+        plan.axes[axis].strides[plan.operands] = cnp.PyArray_STRIDE(array, axis)
+    plan.operands += 1
 
 
 cdef Reach reach_of(cnp.ndarray array) noexcept:
@@ -99,33 +113,6 @@ cdef Reach reach_of(cnp.ndarray array) noexcept:
     return reach
 
 
-cdef bint choose_kernels(Plan* plan, cnp.ndarray dst, cnp.ndarray src) except -1:
-    plan.kernels = kernels
-    plan.dst_width = cnp.PyArray_ITEMSIZE(dst)
-    plan.src_width = cnp.PyArray_ITEMSIZE(src)
-    plan.cast = NULL
-    if dst.descr is src.descr or dst.descr == src.descr:
-        return plan.dst_width <= 16 and plan.dst_width & (plan.dst_width - 1) == 0
-    cdef int source = cast_type(src)
-    cdef int target = cast_type(dst)
-    if source >= 0 and target >= 0:
-        plan.cast = kernels.cast[source][target]
-    return plan.cast != NULL
-
-
-cdef int cast_type(cnp.ndarray array) except -2:
-    cdef int number = cnp.PyArray_TYPE(array)
-    if not cnp.PyArray_ISNOTSWAPPED(array):
-        return -1
-    if number == cnp.NPY_FLOAT32:
-        return FLOAT32
-    if number == cnp.NPY_FLOAT16:
-        return FLOAT16
-    if cnp.PyTypeNum_ISUSERDEF(number) and (<object>array.descr).type.__name__ == "bfloat16":
-        return BFLOAT16
-    return -1
-
-
 cdef inline size_t threads_for(const Plan* plan) noexcept:
     cdef size_t threads = plan.nbytes // BYTES_PER_THREAD
     return min(threads, thread_count()) if threads > 1 else 1
@@ -142,10 +129,13 @@ cdef bint run_plan(Plan* plan, size_t threads) noexcept nogil:
     return True
 
 
-cdef copy_with_numpy(dst, src):
-    if not np.can_cast(src.dtype, dst.dtype, "unsafe"):
-        # ml_dtypes has no casts between some of its own types. float32 holds them all exactly.
-        src = src.astype(np.complex64 if "complex" in src.dtype.name else np.float32)
+cdef copy_with_numpy(dst, src, tuple affine):
     # Overflow to infinity is no error in the kernels, so it is none here.
     with np.errstate(all="ignore"):
+        if affine is not None:
+            scale, offset = affine
+            src = src.astype(scale.dtype) * scale + offset
+        if not np.can_cast(src.dtype, dst.dtype, "unsafe"):
+            # ml_dtypes has no casts between some of its own types. float32 holds them exactly.
+            src = src.astype(np.complex64 if "complex" in src.dtype.name else np.float32)
         np.copyto(dst, src, casting="unsafe")

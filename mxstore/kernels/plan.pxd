@@ -1,54 +1,52 @@
-# A copy, reduced to a nest of loops over two-dimensional blocks.
+# A copy, cut into blocks that fit in the cache and have long runs in both operands.
+#
+# A block is first permuted into a stage, which is laid out as the destination is. Its runs are
+# then converted and written out. Where one of the two halves would do nothing, it is left out.
 
 from libc.stddef cimport ptrdiff_t
 
-from mxstore.kernels.dispatch cimport Kernels, RunKernel
+from mxstore.kernels.conversions cimport Conversion
+from mxstore.kernels.dispatch cimport Kernels
+from mxstore.kernels.permute cimport MAX_RANK
 
 cdef enum:
-    MAX_RANK = 64
-    MAX_LOOPS = 66
-    STAGE = 4096  # Bytes in each of the two buffers, at the start of the scratch, that casts use.
+    DST = 0
+    SRC = 1
+    SCALE = 2
+    OFFSET = 3
+    OPERANDS = 4
+    CHUNK = 4096  # Bytes in each of the two buffers, first in the scratch, that conversions use.
 
 
 cdef struct Axis:
     size_t length
-    ptrdiff_t dst_stride
-    ptrdiff_t src_stride
+    ptrdiff_t[OPERANDS] strides
+    size_t extent  # Planned: its length within a block.
+    size_t staged  # Planned: its stride in a stage, in elements.
 
 
 cdef struct Plan:
     # Given
-    char* dst
-    const char* src
-    size_t dst_width        # Bytes per element: 1, 2, 4, 8 or 16.
-    size_t src_width
-    RunKernel cast          # NULL if the types are the same.
     const Kernels* kernels
+    Conversion conversion
+    int operands                # 2, or 4 with a scale and an offset.
+    char* bases[OPERANDS]
+    size_t[OPERANDS] widths     # Bytes per element: 1, 2, 4, 8 or 16.
     int rank
-    Axis[MAX_LOOPS] loops   # The operands' axes; after planning, the loops, innermost first.
+    Axis[MAX_RANK] axes         # After planning, by rising stride in the destination.
 
     # Planned
-    Axis columns            # The axis that is fastest in dst. loops[0] steps over its blocks.
-    Axis rows               # The block's other axis, and loops[1] steps over its blocks.
-    size_t block_columns
-    size_t block_rows
+    size_t nbytes               # Written.
     size_t blocks
-    size_t nbytes           # Written.
-    bint transposes         # Rows are contiguous in src, and columns in dst.
+    int run_axes                # How many of the first axes make up one run of the destination.
+    bint permutes_directly      # Straight into the destination.
+    bint stages                 # The source. A scale and an offset are always staged.
     bint streams
-    size_t scratch_stride   # Of a transposed block's rows in the scratch; 0 to write directly.
-    size_t scratch_nbytes   # For each thread.
+    size_t[OPERANDS] stage_at   # Offsets into the scratch.
+    size_t scratch_nbytes       # For each thread.
     char* scratch
 
 
 # Takes the given fields, for operands that are not empty and do not overlap. Returns False if
-# elements of dst may overlap one another, which makes the order of writing matter.
+# elements of the destination may overlap one another, which makes the order of writing matter.
 cdef bint make_plan(Plan* plan) noexcept nogil
-
-
-cdef inline bint is_run(const Plan* plan, const Axis* axis) noexcept nogil:
-    """Whether both operands are contiguous along `axis`."""
-    return (
-        axis.dst_stride == <ptrdiff_t>plan.dst_width
-        and axis.src_stride == <ptrdiff_t>plan.src_width
-    )

@@ -1,15 +1,16 @@
-"""Turns shapes and strides into loops and cache-sized blocks."""
+"""Turns shapes and strides into cache-sized blocks."""
 
+from mxstore.kernels.permute cimport magnitude
 from mxstore.system.bits cimport round_up
 from mxstore.system.cpu cimport last_level_cache
 
 cdef enum:
     LINE = 64
-    RUN_BLOCK = 65536       # Bytes in a block whose rows are runs in both operands.
-    TILE_SRC_RUN = 1024     # Bytes that a transposed block reads in a row...
-    TILE_DST_RUN = 512      # ...and writes in a row, before any cast.
-    GATHER_COLUMNS = 64
-    DIRECT_MAX = 16384      # A transposed block that is this small needs no scratch.
+    DST_RUN = 1024     # Bytes that a block should write in a row...
+    SRC_RUN = 1024     # ...and read in a row.
+    BLOCK_MIN = 32768  # Bytes. Up to this, a whole copy is one block.
+    BLOCK_MAX = 131072
+    LONG_RUN = 512     # From this many bytes, a run needs no stage to be written efficiently.
 
 # Past this, what is written would push itself out of the cache before anyone read it. Large
 # servers report a cache that no one core can use.
@@ -21,160 +22,199 @@ cdef bint make_plan(Plan* plan) noexcept nogil:
     if not is_one_to_one(plan):
         return False
     fuse_axes(plan)
-    widen_elements(plan)
-    choose_block_axes(plan)
     size_blocks(plan)
-    nest_loops(plan)
+    choose_route(plan)
+    lay_out_stages(plan)
     return True
 
 
 cdef void order_axes(Plan* plan) noexcept nogil:
-    """Drops axes of length 1, turns dst's strides positive, and sorts by them."""
+    """Drops axes of length 1, turns the destination's strides positive, and sorts by them."""
     cdef int given = plan.rank
-    cdef int index, place
+    cdef int index, place, operand
     cdef Axis axis
     plan.rank = 0
-    plan.nbytes = plan.dst_width
+    plan.nbytes = plan.widths[DST]
     for index in range(given):
-        axis = plan.loops[index]
+        axis = plan.axes[index]
         if axis.length == 1:
             continue
         plan.nbytes *= axis.length
-        if axis.dst_stride < 0:
-            reverse(plan, &axis)
+        if axis.strides[DST] < 0:
+            for operand in range(plan.operands):
+                plan.bases[operand] += <ptrdiff_t>(axis.length - 1) * axis.strides[operand]
+                axis.strides[operand] = -axis.strides[operand]
         place = plan.rank
-        while place > 0 and plan.loops[place - 1].dst_stride > axis.dst_stride:
-            plan.loops[place] = plan.loops[place - 1]
+        while place > 0 and plan.axes[place - 1].strides[DST] > axis.strides[DST]:
+            plan.axes[place] = plan.axes[place - 1]
             place -= 1
-        plan.loops[place] = axis
+        plan.axes[place] = axis
         plan.rank += 1
-
-
-cdef void reverse(Plan* plan, Axis* axis) noexcept nogil:
-    plan.dst += <ptrdiff_t>(axis.length - 1) * axis.dst_stride
-    plan.src += <ptrdiff_t>(axis.length - 1) * axis.src_stride
-    axis.dst_stride = -axis.dst_stride
-    axis.src_stride = -axis.src_stride
+    if plan.rank == 0:
+        plan.rank = plan.axes[0].length = 1
+        for operand in range(plan.operands):
+            plan.axes[0].strides[operand] = plan.widths[operand]
 
 
 cdef bint is_one_to_one(const Plan* plan) noexcept nogil:
-    cdef size_t reach = plan.dst_width
+    cdef size_t reach = plan.widths[DST]
     cdef int index
     for index in range(plan.rank):
-        if <size_t>plan.loops[index].dst_stride < reach:
+        if <size_t>plan.axes[index].strides[DST] < reach:
             return False
-        reach += (plan.loops[index].length - 1) * plan.loops[index].dst_stride
+        reach += (plan.axes[index].length - 1) * plan.axes[index].strides[DST]
     return True
 
 
 cdef void fuse_axes(Plan* plan) noexcept nogil:
-    cdef int index = 1
-    cdef Axis* inner
-    while index < plan.rank:
-        inner = &plan.loops[index - 1]
-        if (
-            plan.loops[index].dst_stride == inner.dst_stride * <ptrdiff_t>inner.length
-            and plan.loops[index].src_stride == inner.src_stride * <ptrdiff_t>inner.length
-        ):
-            inner.length *= take_axis(plan, index).length
+    cdef int last = 0
+    cdef int index, operand
+    cdef bint fuses
+    for index in range(1, plan.rank):
+        fuses = True
+        for operand in range(plan.operands):
+            fuses &= continues(&plan.axes[last], &plan.axes[index], operand)
+        if fuses:
+            plan.axes[last].length *= plan.axes[index].length
         else:
-            index += 1
+            last += 1
+            plan.axes[last] = plan.axes[index]
+    plan.rank = last + 1
 
 
-cdef void widen_elements(Plan* plan) noexcept nogil:
-    """Treats a short run that is contiguous in both operands as one element."""
-    if plan.rank < 2 or plan.cast != NULL or not is_run(plan, &plan.loops[0]):
-        return
-    cdef size_t run = plan.loops[0].length * plan.dst_width
-    if run <= 16 and run & (run - 1) == 0:
-        take_axis(plan, 0)
-        plan.dst_width = plan.src_width = run
+cdef inline bint continues(const Axis* inner, const Axis* outer, int operand) noexcept nogil:
+    return outer.strides[operand] == inner.strides[operand] * <ptrdiff_t>inner.length
 
 
-cdef void choose_block_axes(Plan* plan) noexcept nogil:
-    """Pairs dst's fastest axis with src's, or with dst's next if they are the same."""
-    plan.columns = take_axis(plan, 0)
-    cdef int fastest = 0
-    cdef size_t least = magnitude(plan.columns.src_stride)
-    cdef int index
-    for index in range(plan.rank):
-        if 0 < magnitude(plan.loops[index].src_stride) < least:
-            fastest = index
-            least = magnitude(plan.loops[index].src_stride)
-    plan.rows = take_axis(plan, fastest)
-    plan.transposes = (
-        least == plan.src_width != magnitude(plan.columns.src_stride)
-        and plan.columns.dst_stride == <ptrdiff_t>plan.dst_width
-    )
-    if plan.transposes and plan.rows.src_stride < 0:
-        reverse(plan, &plan.rows)
-
+# Blocks
 
 cdef void size_blocks(Plan* plan) noexcept nogil:
-    cdef size_t width = max(plan.src_width, plan.dst_width)
-    cdef size_t columns = RUN_BLOCK // width
-    cdef size_t area = columns
-    if plan.transposes:
-        columns = TILE_DST_RUN // plan.src_width
-        area = columns * (TILE_SRC_RUN // width)
-        if plan.rows.length * width < LINE:  # A few channels: the runs can be long.
-            columns = round_up(DIRECT_MAX // 2 // (plan.rows.length * width), LINE)
-    elif plan.rows.length > 1 and (
-        0 < magnitude(plan.rows.src_stride) < magnitude(plan.columns.src_stride)
-    ):
-        columns = GATHER_COLUMNS
-    plan.block_columns = min(columns, plan.columns.length)
-    if plan.transposes and plan.block_columns * width < LINE:
-        area = DIRECT_MAX // width
-    plan.block_rows = min(max(area // plan.block_columns, <size_t>1), plan.rows.length)
-
-    cdef size_t run = plan.block_columns * plan.dst_width
-    plan.streams = plan.nbytes >= stream_min and run >= 4 * LINE
-    plan.scratch_stride = plan.scratch_nbytes = 0
-    if plan.transposes and (
-        plan.cast != NULL or plan.streams or run * plan.block_rows > DIRECT_MAX
-    ):
-        # An odd number of lines, so that the rows spread over all the sets of the cache.
-        plan.scratch_stride = plan.block_columns * plan.src_width
-        if plan.scratch_stride > LINE:
-            plan.scratch_stride = round_up(plan.scratch_stride, LINE) | LINE
-    if plan.scratch_stride != 0 or (
-        plan.cast != NULL and (plan.streams or not is_run(plan, &plan.columns))
-    ):
-        plan.scratch_nbytes = round_up(2 * STAGE + plan.scratch_stride * plan.block_rows, LINE)
-
-
-cdef void nest_loops(Plan* plan) noexcept nogil:
+    cdef size_t staged_width = plan.widths[SRC] + (plan.operands - 2) * plan.widths[SCALE]
+    cdef size_t elements = plan.nbytes // plan.widths[DST]
+    cdef size_t dst_run = DST_RUN // plan.widths[DST], src_run = SRC_RUN // plan.widths[SRC]
     cdef int index
-    for index in range(plan.rank - 1, -1, -1):
-        plan.loops[index + 2] = plan.loops[index]
-    plan.loops[0] = in_blocks(plan.columns, plan.block_columns)
-    plan.loops[1] = in_blocks(plan.rows, plan.block_rows)
-    plan.rank += 2
     plan.blocks = 1
+    if elements * staged_width <= BLOCK_MIN:
+        for index in range(plan.rank):
+            plan.axes[index].extent = plan.axes[index].length
+        return
+    while cover(plan, dst_run, src_run) * staged_width < BLOCK_MIN:
+        dst_run *= 2
+        src_run *= 2
+    while cover(plan, dst_run, src_run) * staged_width > BLOCK_MAX and dst_run + src_run > 2:
+        if dst_run * plan.widths[DST] >= src_run * plan.widths[SRC] and dst_run > 1 or src_run == 1:
+            dst_run //= 2
+        else:
+            src_run //= 2
     for index in range(plan.rank):
-        plan.blocks *= plan.loops[index].length
+        plan.blocks *= pieces_of(plan.axes[index].length, plan.axes[index].extent)
 
 
-cdef inline Axis in_blocks(Axis axis, size_t block) noexcept nogil:
-    return Axis(
-        (axis.length + block - 1) // block,
-        axis.dst_stride * <ptrdiff_t>block,
-        axis.src_stride * <ptrdiff_t>block,
+cdef size_t cover(Plan* plan, size_t dst_run, size_t src_run) noexcept nogil:
+    """Sets the smallest extents that give runs of so many elements, and returns their product."""
+    cdef size_t volume = 1, run = 1
+    cdef size_t passed = 0
+    cdef int index, fastest
+    for index in range(plan.rank):
+        plan.axes[index].extent = 1
+    for index in range(plan.rank):
+        if not lengthen(&plan.axes[index], &run, dst_run, plan.widths[DST]):
+            break
+    run = 1
+    while True:
+        fastest = next_in_source(plan, passed)
+        if fastest < 0 or not lengthen(&plan.axes[fastest], &run, src_run, plan.widths[SRC]):
+            break
+        passed = magnitude(plan.axes[fastest].strides[SRC])
+    for index in range(plan.rank):
+        volume *= plan.axes[index].extent
+    return volume
+
+
+cdef bint lengthen(Axis* axis, size_t* run, size_t wanted, size_t width) noexcept nogil:
+    """Extends a run along `axis`. Returns whether it has to go on into the next."""
+    cdef size_t extent = pieces_of(wanted, run[0])
+    if extent < axis.length:
+        # In even parts, so that no block is a sliver, and each a whole number of cache lines.
+        extent = pieces_of(axis.length, pieces_of(axis.length, extent))
+        extent = round_up(extent, LINE // min(run[0] * width & -(run[0] * width), <size_t>LINE))
+    axis.extent = max(axis.extent, min(extent, axis.length))
+    run[0] *= axis.extent
+    return axis.extent == axis.length and run[0] < wanted
+
+
+cdef int next_in_source(const Plan* plan, size_t passed) noexcept nogil:
+    """The axis with the smallest stride in the source that is above `passed`, or -1."""
+    cdef int index, found = -1
+    cdef size_t stride
+    for index in range(plan.rank):
+        stride = magnitude(plan.axes[index].strides[SRC])
+        if stride > passed and (found < 0 or stride < magnitude(plan.axes[found].strides[SRC])):
+            found = index
+    return found
+
+
+cdef inline size_t pieces_of(size_t length, size_t piece) noexcept nogil:
+    return (length + piece - 1) // piece
+
+
+# What is done with a block
+
+cdef void choose_route(Plan* plan) noexcept nogil:
+    cdef const Axis* first = &plan.axes[0]
+    cdef size_t run = first.extent
+    plan.run_axes = 1
+    while plan.run_axes < plan.rank and (
+        plan.axes[plan.run_axes - 1].extent == plan.axes[plan.run_axes - 1].length
+        and continues(&plan.axes[plan.run_axes - 1], &plan.axes[plan.run_axes], DST)
+    ):
+        run *= plan.axes[plan.run_axes].extent
+        plan.run_axes += 1
+    plan.streams = (
+        plan.nbytes >= stream_min
+        and first.strides[DST] == <ptrdiff_t>plan.widths[DST]
+        and run * plan.widths[DST] >= 4 * LINE
+    )
+    cdef bint is_run = first.strides[SRC] == <ptrdiff_t>plan.widths[SRC]
+    plan.permutes_directly = (
+        plan.conversion.count == 0 and not plan.streams and (plan.blocks == 1 or not tiles(plan))
+    )
+    plan.stages = not plan.permutes_directly and not (
+        is_run and (plan.rank == 1 or first.extent * plan.widths[DST] >= LONG_RUN and is_lined(plan))
+    )
+    if not plan.stages:
+        plan.run_axes = 1
+
+
+cdef bint tiles(const Plan* plan) noexcept nogil:
+    """Whether a block's writes would be scattered over more rows than the cache can keep open."""
+    cdef int fastest = next_in_source(plan, 0)
+    return fastest > 0 and plan.axes[fastest].extent >= 8 and (
+        plan.axes[fastest].strides[DST] >= 4 * LINE
     )
 
 
-cdef Axis take_axis(Plan* plan, int place) noexcept nogil:
-    """Removes and returns an axis; with none left, a contiguous one of length 1."""
-    if plan.rank == 0:
-        return Axis(1, plan.dst_width, plan.src_width)
-    cdef Axis axis = plan.loops[place]
-    cdef int index
-    plan.rank -= 1
-    for index in range(place, plan.rank):
-        plan.loops[index] = plan.loops[index + 1]
-    return axis
+cdef bint is_lined(const Plan* plan) noexcept nogil:
+    """Whether streaming the first axis's runs one by one would leave few lines half written."""
+    cdef size_t nbytes = plan.axes[0].extent * plan.widths[DST]
+    return not plan.streams or nbytes >= 8 * LONG_RUN or (nbytes | <size_t>plan.bases[DST]) % LINE == 0
 
 
-cdef inline size_t magnitude(ptrdiff_t stride) noexcept nogil:
-    return -stride if stride < 0 else stride
+cdef void lay_out_stages(Plan* plan) noexcept nogil:
+    plan.scratch_nbytes = 0
+    if plan.permutes_directly:
+        return
+    cdef size_t line = LINE // plan.widths[SRC]
+    cdef size_t elements = 1
+    cdef int index, operand
+    for index in range(plan.rank):
+        if index >= plan.run_axes and elements >= 4 * line and plan.axes[index].extent > 1:
+            # An odd number of lines, so that the rows spread over all the sets of the cache.
+            elements = round_up(elements, line) | line
+        plan.axes[index].staged = elements
+        elements *= plan.axes[index].extent
+    if plan.conversion.count != 0:
+        plan.scratch_nbytes = 2 * CHUNK
+    for operand in range(<int>SRC if plan.stages else <int>SCALE, plan.operands):
+        plan.stage_at[operand] = plan.scratch_nbytes
+        plan.scratch_nbytes += round_up(elements * plan.widths[operand], LINE)

@@ -18,6 +18,7 @@ cdef Tensor tensor_like(Block block, cnp.ndarray array)
 # engine, and code that the device runs, may be given one for a device.
 cpdef cnp.ndarray array_on(Tensor tensor)
 # Copies between tensors of one shape through their manager, in order with queued work.
-cpdef copy_tensor(Tensor dst, Tensor src, stream=*)
+# `adapt` is given the manager, and returns what to use in its place.
+cpdef copy_tensor(Tensor dst, Tensor src, stream=*, adapt=*)
 # Waits for the queued work that an export of the tensor could race with.
 cdef int await_export(Tensor tensor) except -1

@@ -246,13 +246,15 @@ def broadcast(Tensor tensor not None, shape):
     return tensor_like(tensor.block, np.broadcast_to(geometry_of(tensor), shape))
 
 
-cpdef copy_tensor(Tensor dst, Tensor src, stream=None):
+cpdef copy_tensor(Tensor dst, Tensor src, stream=None, adapt=None):
     check_copy(geometry_of(dst), geometry_of(src))
     cdef Device target = dst.block.device, source = src.block.device
     cdef str platform = source.platform if target.is_host else target.platform
     manager = ready_managers.get(platform)
     if manager is None:
         manager = managers.transfer_manager(platform)
+    if adapt is not None:
+        manager = adapt(manager)
     if stream is not None:
         check_stream(stream, target, source)
         copy_on_stream(manager, dst, src, stream)

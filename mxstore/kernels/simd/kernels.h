@@ -4,24 +4,35 @@
 
 #include <stddef.h>
 
-enum { MX_FLOAT32, MX_FLOAT16, MX_BFLOAT16, MX_CAST_TYPES };
+enum {
+    MX_BOOL, MX_UINT8, MX_INT8, MX_UINT16, MX_INT16, MX_UINT32, MX_INT32, MX_UINT64, MX_INT64,
+    MX_FLOAT32, MX_FLOAT64, MX_FLOAT16, MX_BFLOAT16, MX_FLOAT8_E4M3FN, MX_FLOAT8_E5M2, MX_TYPES
+};
 enum { MX_WIDTHS = 5 }; /* Elements of 1, 2, 4, 8 and 16 bytes, by their logarithm. */
 
 /* `count` contiguous elements; bytes, for `stream`. */
 typedef void (*mx_run_kernel)(char *dst, const char *src, size_t count);
-typedef void (*mx_strided_kernel)(char *dst, ptrdiff_t dst_step, const char *src,
-                                  ptrdiff_t src_step, size_t count);
+typedef void (*mx_affine_kernel)(char *dst, const char *src, const char *scale, const char *offset,
+                                 size_t count);
+/* `count` pieces of `nbytes` each, a step apart. */
+typedef void (*mx_pieces_kernel)(char *dst, ptrdiff_t dst_step, const char *src, ptrdiff_t src_step,
+                                 size_t count, size_t nbytes);
 /* dst[row][column] = src[column][row], where the strides are those of the first index. */
 typedef void (*mx_transpose_kernel)(char *dst, ptrdiff_t dst_stride, const char *src,
                                     ptrdiff_t src_stride, size_t rows, size_t columns);
 
 typedef struct {
     const char *name;
-    mx_strided_kernel strided[MX_WIDTHS];
+    mx_pieces_kernel pieces;
     mx_transpose_kernel transpose[MX_WIDTHS];
-    mx_run_kernel cast[MX_CAST_TYPES][MX_CAST_TYPES]; /* From, to. */
-    mx_run_kernel stream;                             /* Copies past the cache. */
-    void (*fence)(void); /* Makes this thread's streamed bytes visible to others. */
+    mx_run_kernel swap[MX_WIDTHS]; /* Byte order, for widths 2 to 8. */
+    /* From, to: among C's own types, and between float32 and the narrower floats. Else NULL. */
+    mx_run_kernel cast[MX_TYPES][MX_TYPES];
+    /* float64 to float32 such that a second rounding gives what a single one would have. */
+    mx_run_kernel round_to_odd;
+    mx_affine_kernel affine32, affine64;
+    mx_run_kernel stream; /* Copies past the cache. */
+    void (*fence)(void);  /* Makes this thread's streamed bytes visible to others. */
 } mx_kernels;
 
 #endif

@@ -1,6 +1,11 @@
-/* The few operations that differ between instruction sets. level.c is written in terms of them.
+/* The few operations that differ between instruction sets. The kernels are written in terms of
+ * them, or as plain loops for the compiler to vectorise.
  *
- * A vector is LANES lanes of 16 bytes, and `zip` works within each lane. */
+ * A vector is LANES lanes of 16 bytes, and nothing crosses a lane:
+ *   load_lanes, store_lanes  each lane at its own address, `lane_stride` apart
+ *   store_past_cache         to an aligned address
+ *   zip                      alternates elements of `width` bytes from two vectors
+ *   pick                     takes the bytes that `indices` name, and zero for a negative one */
 #ifndef MXSTORE_VECTOR_H
 #define MXSTORE_VECTOR_H
 
@@ -12,32 +17,33 @@
 #include <immintrin.h>
 #endif
 
-#ifdef __AVX2__
+#ifndef LANES
+#if defined(__AVX512BW__)
+#define LANES 4
+#elif defined(__AVX2__)
 #define LANES 2
 #else
 #define LANES 1
 #endif
+#endif
+
 #define VECTOR (16 * LANES)
-#define WORDS (4 * LANES)
+#define LINE 64
 #define INLINE static inline __attribute__((always_inline))
 
-typedef uint32_t words __attribute__((vector_size(VECTOR)));
-typedef int32_t signed_words __attribute__((vector_size(VECTOR)));
-typedef float floats __attribute__((vector_size(VECTOR)));
+typedef int8_t vector __attribute__((vector_size(VECTOR)));
 
-INLINE words load(const char *src) {
-    words value;
+INLINE vector load(const char *src) {
+    vector value;
     memcpy(&value, src, VECTOR);
     return value;
 }
 
-INLINE void store(char *dst, words value) { memcpy(dst, &value, VECTOR); }
+INLINE void store(char *dst, vector value) { memcpy(dst, &value, VECTOR); }
 
-INLINE words choose(signed_words mask, words if_set, words if_clear) {
-    return ((words)mask & if_set) | (~(words)mask & if_clear);
-}
-
-#ifdef __AVX2__
+#if LANES == 4
+#include "avx512.h"
+#elif LANES == 2
 #include "avx2.h"
 #else
 #include "portable.h"

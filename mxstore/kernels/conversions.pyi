@@ -1,0 +1,1 @@
+# Native only: conversions.pxd is the interface.

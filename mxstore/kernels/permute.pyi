@@ -1,0 +1,1 @@
+# Native only: permute.pxd is the interface.

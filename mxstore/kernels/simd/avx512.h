@@ -1,0 +1,28 @@
+/* vector.h's operations with AVX-512. */
+
+#define LANE(index) (__m128i *)(address + index * lane_stride)
+
+INLINE vector load_lanes(const char *address, ptrdiff_t lane_stride) {
+    __m512i value = _mm512_castsi128_si512(_mm_loadu_si128(LANE(0)));
+    value = _mm512_inserti32x4(value, _mm_loadu_si128(LANE(1)), 1);
+    value = _mm512_inserti32x4(value, _mm_loadu_si128(LANE(2)), 2);
+    return (vector)_mm512_inserti32x4(value, _mm_loadu_si128(LANE(3)), 3);
+}
+
+INLINE void store_lanes(char *address, ptrdiff_t lane_stride, vector value) {
+    _mm_storeu_si128(LANE(0), _mm512_castsi512_si128((__m512i)value));
+    _mm_storeu_si128(LANE(1), _mm512_extracti32x4_epi32((__m512i)value, 1));
+    _mm_storeu_si128(LANE(2), _mm512_extracti32x4_epi32((__m512i)value, 2));
+    _mm_storeu_si128(LANE(3), _mm512_extracti32x4_epi32((__m512i)value, 3));
+}
+
+INLINE void store_past_cache(char *aligned, vector value) {
+    _mm512_stream_si512((__m512i *)aligned, (__m512i)value);
+}
+
+#define UNPACK(half, bits) (vector) _mm512_unpack##half##_epi##bits((__m512i)a, (__m512i)b)
+#include "unpack.h"
+
+INLINE vector pick(vector bytes, vector indices) {
+    return (vector)_mm512_shuffle_epi8((__m512i)bytes, (__m512i)indices);
+}

@@ -1,0 +1,141 @@
+/* Element by element: casts, byte order, scale and offset. These are plain loops without
+ * branches, which the compiler vectorises for each level. */
+
+#define RUN_KERNEL(name, From, To, expression)                                        \
+    static void name(char *restrict dst, const char *restrict src, size_t count) {    \
+        for (size_t i = 0; i < count; i++) {                                          \
+            From x;                                                                   \
+            memcpy(&x, src + i * sizeof(From), sizeof(From));                         \
+            To y = (To)(expression);                                                  \
+            memcpy(dst + i * sizeof(To), &y, sizeof(To));                             \
+        }                                                                             \
+    }
+
+RUN_KERNEL(swap_2, uint16_t, uint16_t, __builtin_bswap16(x))
+RUN_KERNEL(swap_4, uint32_t, uint32_t, __builtin_bswap32(x))
+RUN_KERNEL(swap_8, uint64_t, uint64_t, __builtin_bswap64(x))
+
+/* C's own types. Any nonzero byte is a true boolean. */
+
+#define EACH_SOURCE(ACTION)                                                              \
+    ACTION(BOOL, uint8_t) ACTION(UINT8, uint8_t) ACTION(INT8, int8_t)                    \
+    ACTION(UINT16, uint16_t) ACTION(INT16, int16_t) ACTION(UINT32, uint32_t)             \
+    ACTION(INT32, int32_t) ACTION(UINT64, uint64_t) ACTION(INT64, int64_t)               \
+    ACTION(FLOAT32, float) ACTION(FLOAT64, double)
+#define EACH_TARGET(ACTION, ...)                                                         \
+    ACTION(__VA_ARGS__, BOOL, uint8_t) ACTION(__VA_ARGS__, UINT8, uint8_t)               \
+    ACTION(__VA_ARGS__, INT8, int8_t) ACTION(__VA_ARGS__, UINT16, uint16_t)              \
+    ACTION(__VA_ARGS__, INT16, int16_t) ACTION(__VA_ARGS__, UINT32, uint32_t)            \
+    ACTION(__VA_ARGS__, INT32, int32_t) ACTION(__VA_ARGS__, UINT64, uint64_t)            \
+    ACTION(__VA_ARGS__, INT64, int64_t) ACTION(__VA_ARGS__, FLOAT32, float)              \
+    ACTION(__VA_ARGS__, FLOAT64, double)
+
+#define PLAIN_CAST(from, From, to, To) \
+    RUN_KERNEL(from##_to_##to, From, To, MX_##from == MX_BOOL || MX_##to == MX_BOOL ? x != 0 : x)
+#define PLAIN_CASTS(from, From) EACH_TARGET(PLAIN_CAST, from, From)
+EACH_SOURCE(PLAIN_CASTS)
+
+#define PLAIN_ENTRY(from, From, to, To) [MX_##from][MX_##to] = from##_to_##to,
+#define PLAIN_ENTRIES(from, From) EACH_TARGET(PLAIN_ENTRY, from, From)
+
+/* Narrow floats, to and from float32's bits. No float32 subnormal matters to their arithmetic, so
+ * flush-to-zero changes nothing. */
+
+INLINE uint32_t bits_of(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, 4);
+    return bits;
+}
+
+INLINE float float_of(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, 4);
+    return value;
+}
+
+/* `top` is the lowest code that is not a finite number; `nan` is the same if there is no infinity. */
+INLINE uint32_t widen(uint32_t code, int size, int mantissa, int bias, int32_t top, int32_t nan) {
+    int32_t magnitude = code & ((1u << (size - 1)) - 1);
+    uint32_t normal = ((uint32_t)magnitude << (23 - mantissa)) + ((uint32_t)(127 - bias) << 23);
+    uint32_t subnormal = bits_of((float)magnitude * float_of((128u - bias - mantissa) << 23));
+    uint32_t bits = magnitude < 1 << mantissa ? subnormal : normal;
+    bits |= magnitude >= top ? (top == nan ? 0x7FC00000 : 0x7F800000) : 0;
+    return bits | code >> (size - 1) << 31;
+}
+
+INLINE uint32_t narrow(uint32_t bits, int size, int mantissa, int bias, int32_t top, int32_t nan) {
+    const int shift = 23 - mantissa;
+    int32_t magnitude = bits & 0x7FFFFFFF;
+    int32_t normal = (magnitude - ((127 - bias) << 23) + (1 << (shift - 1)) - 1 +
+                      (magnitude >> shift & 1)) >> shift;
+    /* Floats near this one are as far apart as the subnormals, so the addition does the rounding. */
+    const uint32_t rounder = (uint32_t)(128 - bias + shift) << 23;
+    int32_t subnormal = (int32_t)(bits_of(float_of(magnitude) + float_of(rounder)) - rounder);
+    int32_t code = magnitude < (128 - bias) << 23 ? subnormal : normal;
+    code = code < top ? code : top;
+    return (magnitude > 0x7F800000 ? nan : code) | bits >> 31 << (size - 1);
+}
+
+#define NARROW_FLOAT(name, Code, ...)                                                       \
+    RUN_KERNEL(name##_to_FLOAT32, Code, uint32_t, widen(x, 8 * sizeof(Code), __VA_ARGS__))  \
+    RUN_KERNEL(FLOAT32_to_##name, uint32_t, Code, narrow(x, 8 * sizeof(Code), __VA_ARGS__))
+#define NARROW_ENTRIES(name) \
+    [MX_##name][MX_FLOAT32] = name##_to_FLOAT32, [MX_FLOAT32][MX_##name] = FLOAT32_to_##name,
+
+NARROW_FLOAT(FLOAT8_E4M3FN, uint8_t, 3, 7, 0x7F, 0x7F)
+NARROW_FLOAT(FLOAT8_E5M2, uint8_t, 2, 15, 0x7C, 0x7E)
+
+#ifdef __F16C__
+NARROW_FLOAT(LAST_FLOAT16, uint16_t, 10, 15, 0x7C00, 0x7E00)
+
+static void FLOAT16_to_FLOAT32(char *dst, const char *src, size_t count) {
+#pragma GCC unroll 2
+    for (; count >= 8; count -= 8, dst += 32, src += 16) {
+        _mm256_storeu_ps((float *)dst, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)src)));
+    }
+    LAST_FLOAT16_to_FLOAT32(dst, src, count);
+}
+
+static void FLOAT32_to_FLOAT16(char *dst, const char *src, size_t count) {
+#pragma GCC unroll 2
+    for (; count >= 8; count -= 8, dst += 16, src += 32) {
+        __m256 value = _mm256_loadu_ps((const float *)src);
+        _mm_storeu_si128((__m128i *)dst, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+    }
+    FLOAT32_to_LAST_FLOAT16(dst, src, count);
+}
+#else
+NARROW_FLOAT(FLOAT16, uint16_t, 10, 15, 0x7C00, 0x7E00)
+#endif
+
+RUN_KERNEL(BFLOAT16_to_FLOAT32, uint16_t, uint32_t, (uint32_t)x << 16)
+RUN_KERNEL(FLOAT32_to_BFLOAT16, uint32_t, uint16_t,
+           ((int32_t)(x & 0x7FFFFFFF) > 0x7F800000 ? x | 0x400000 : x + 0x7FFF + (x >> 16 & 1)) >> 16)
+
+/* Cuts the mantissa to float32's, leaving its last bit set if anything was lost. */
+INLINE float rounded_to_odd(uint64_t bits) {
+    const uint64_t lost = (1u << 29) - 1;
+    bits = (bits | ((bits & lost) + lost)) & ~lost;
+    double value;
+    memcpy(&value, &bits, 8);
+    return (float)value;
+}
+
+RUN_KERNEL(round_to_odd, uint64_t, float, rounded_to_odd(x))
+
+/* Two roundings, as NumPy would: the build forbids a fused multiply-add. */
+#define AFFINE_KERNEL(name, Real)                                                          \
+    static void name(char *restrict dst, const char *restrict src, const char *scale,      \
+                     const char *offset, size_t count) {                                   \
+        for (size_t at = 0; at < count * sizeof(Real); at += sizeof(Real)) {               \
+            Real x, factor, term;                                                          \
+            memcpy(&x, src + at, sizeof x);                                                \
+            memcpy(&factor, scale + at, sizeof x);                                         \
+            memcpy(&term, offset + at, sizeof x);                                          \
+            x = x * factor + term;                                                         \
+            memcpy(dst + at, &x, sizeof x);                                                \
+        }                                                                                  \
+    }
+
+AFFINE_KERNEL(affine32, float)
+AFFINE_KERNEL(affine64, double)

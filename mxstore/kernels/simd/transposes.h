@@ -1,0 +1,92 @@
+/* Two-dimensional transposes, tile by tile. */
+
+/* Writes `side` rows, where a lane holds `side` elements. Each lane is loaded from its own source
+ * row, so no element has to cross a lane. A `narrow` tile uses one lane. */
+INLINE void transpose_tile(char *dst, ptrdiff_t dst_stride, const char *src, ptrdiff_t src_stride,
+                           ptrdiff_t width, int narrow) {
+    const ptrdiff_t side = 16 / width;
+    vector rows[16], zipped[16];
+#pragma GCC unroll 16
+    for (ptrdiff_t i = 0; i < side; i++) {
+        rows[i] = load_lanes(src + i * src_stride, narrow ? 0 : side * src_stride);
+    }
+#pragma GCC unroll 4
+    for (int round = 0; round < __builtin_ctzl((size_t)side); round++) {
+#pragma GCC unroll 8
+        for (ptrdiff_t i = 0; i < side / 2; i++) {
+            zip(rows[i], rows[i + side / 2], width, &zipped[2 * i], &zipped[2 * i + 1]);
+        }
+#pragma GCC unroll 16
+        for (ptrdiff_t i = 0; i < side; i++) rows[i] = zipped[i];
+    }
+#pragma GCC unroll 16
+    for (ptrdiff_t i = 0; i < side; i++) {
+        vector row = rows[i];
+        memcpy(dst + i * dst_stride, &row, narrow ? 16 : VECTOR);
+    }
+}
+
+/* At a ragged edge the last tile steps back, and writes some elements twice. */
+INLINE void transpose_tiles(char *dst, ptrdiff_t dst_stride, const char *src, ptrdiff_t src_stride,
+                            ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width, int narrow) {
+    const ptrdiff_t tall = 16 / width, wide = (narrow ? 16 : VECTOR) / width;
+    for (ptrdiff_t next_column = 0; next_column < columns; next_column += wide) {
+        ptrdiff_t column = next_column + wide <= columns ? next_column : columns - wide;
+        const char *source = src + column * src_stride;
+        for (ptrdiff_t next_row = 0; next_row < rows; next_row += tall) {
+            ptrdiff_t row = next_row + tall <= rows ? next_row : rows - tall;
+            /* The runs are too short for the hardware to see, so ask for the next strip's lines,
+             * an even share with each tile. */
+            uintptr_t ahead = (uintptr_t)source + (uintptr_t)(wide * src_stride) +
+                              (uintptr_t)(next_row * width / LINE * LINE);
+            for (ptrdiff_t i = next_row / tall % 4; i < wide; i += 4) {
+                __builtin_prefetch((const char *)(ahead + (uintptr_t)(i * src_stride)), 0, 2);
+            }
+            transpose_tile(dst + row * dst_stride + column * width, dst_stride,
+                           source + row * width, src_stride, width, narrow);
+        }
+    }
+}
+
+INLINE void transpose(char *dst, ptrdiff_t dst_stride, const char *src, ptrdiff_t src_stride,
+                      ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width) {
+    const ptrdiff_t side = 16 / width, few = side > 8 ? side : 8;
+    ptrdiff_t done;
+    if (rows < few && src_stride >= rows * width && src_stride <= few * width &&
+        src_stride % width == 0) {
+        /* The last pixel's unwanted channels may not exist. */
+        ptrdiff_t count = src_stride / width, pixels = columns - (count > rows);
+        done = shuffle_channels(dst, src, dst_stride, pixels, count, rows, width, 1);
+        dst += done * width, src += done * src_stride, columns -= done;
+    } else if (columns < few && dst_stride == columns * width) {
+        done = shuffle_channels(dst, src, src_stride, rows, columns, columns, width, 0);
+        dst += done * dst_stride, src += done * width, rows -= done;
+    }
+    if (rows >= side && columns >= LANES * side) {
+        transpose_tiles(dst, dst_stride, src, src_stride, rows, columns, width, 0);
+    } else if (LANES > 1 && rows >= side && columns >= side) {
+        transpose_tiles(dst, dst_stride, src, src_stride, rows, columns, width, 1);
+    } else if (rows <= columns) {
+        for (ptrdiff_t row = 0; row < rows; row++) {
+            copy_elements(dst + row * dst_stride, width, src + row * width, src_stride, columns,
+                          width);
+        }
+    } else {
+        for (ptrdiff_t column = 0; column < columns; column++) {
+            copy_elements(dst + column * width, dst_stride, src + column * src_stride, width, rows,
+                          width);
+        }
+    }
+}
+
+#define TRANSPOSE_KERNEL(width)                                                                  \
+    static void transpose_##width(char *dst, ptrdiff_t dst_stride, const char *src,              \
+                                  ptrdiff_t src_stride, size_t rows, size_t columns) {           \
+        transpose(dst, dst_stride, src, src_stride, (ptrdiff_t)rows, (ptrdiff_t)columns, width); \
+    }
+
+TRANSPOSE_KERNEL(1)
+TRANSPOSE_KERNEL(2)
+TRANSPOSE_KERNEL(4)
+TRANSPOSE_KERNEL(8)
+TRANSPOSE_KERNEL(16)
