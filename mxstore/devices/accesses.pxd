@@ -15,6 +15,7 @@ cdef class Access:
     cdef bint solid        # It touches every byte in the range.
     cdef tuple key         # Equal for accesses of one kind to the same elements.
     cdef object mourner    # A weak reference, which forgets it if the memory is freed.
+    cdef object outline    # Made when `truly_meet` first needs it.
 
 
 cdef list boundaries  # Empty exactly when no access is recorded.
@@ -25,6 +26,6 @@ cdef Access access_to(cnp.ndarray array, Device device, bint writes)
 cdef int record(Access access, Task task) except -1
 cdef int forget(Access access) except -1
 # The recorded accesses whose ranges meet this one's, where either writes.
-cdef set rivals_of(Access access)
+cdef list rivals_of(Access access)
 # Whether two rivals have an element in common. This one may give up the GIL.
 cdef bint truly_meet(Access first, Access second) except -1

@@ -1,10 +1,15 @@
-"""An interval map from addresses to the accesses that cover them."""
+"""An index from addresses to the accesses that cover them.
+
+Accesses of one kind whose lengths are within a factor of two share a shelf, in order of address.
+Those that reach into a range start at most that length before it, so a search is two bisections
+for each shelf, however much the accesses overlap each other.
+"""
 
 from libc.stdint cimport uintptr_t
 
 from mxstore.kernels.engine cimport Reach, reach_of
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,9 +18,11 @@ cnp.import_array()
 
 cdef enum:
     OVERLAP_WORK = 10000  # Deciding whether strided arrays meet is hard in general.
+    ADDRESS_BITS = 128
 
-boundaries = []          # Sorted addresses.
-cdef list covering = []  # The set of accesses from each boundary up to the next.
+boundaries = []          # Where each access starts, plus its shelf. Sorted.
+cdef list recorded = []  # The accesses, in the same order.
+cdef dict shelves = {}   # For each shelf in use: [its accesses, whether they write, the longest].
 
 
 cdef class Access:
@@ -49,9 +56,13 @@ cdef int record(Access access, Task task) except -1:
         forget(earlier)
     access.task = task
     task.queue.accesses[access.key] = access
-    cdef Py_ssize_t first = split_at(access.start)
-    for index in range(first, split_at(access.end)):
-        (<set>covering[index]).add(access)
+    shelf = shelf_of(access)
+    cdef Py_ssize_t index = bisect_right(boundaries, shelf + access.start)
+    boundaries.insert(index, shelf + access.start)
+    recorded.insert(index, access)
+    cdef list facts = shelves.setdefault(shelf, [0, access.writes, 0])
+    facts[0] += 1
+    facts[2] = max(facts[2], access.end - access.start)
     return 0
 
 
@@ -60,24 +71,31 @@ cdef int forget(Access access) except -1:
         return 0
     del access.task.queue.accesses[access.key]
     access.mourner = None
-    cdef Py_ssize_t first = bisect_left(boundaries, access.start)
-    cdef Py_ssize_t last = bisect_left(boundaries, access.end, first)
-    for index in range(first, last):
-        (<set>covering[index]).discard(access)
-    join_at(last)
-    join_at(first)
+    shelf = shelf_of(access)
+    cdef Py_ssize_t index = recorded.index(access, bisect_left(boundaries, shelf + access.start))
+    del boundaries[index]
+    del recorded[index]
+    shelves[shelf][0] -= 1
+    if not shelves[shelf][0]:
+        del shelves[shelf]
     return 0
 
 
-cdef set rivals_of(Access access):
-    cdef set rivals = set()
-    cdef Py_ssize_t first = max(<Py_ssize_t>bisect_left(boundaries, access.start + 1) - 1, 0)
-    cdef Access other
-    for index in range(first, <Py_ssize_t>bisect_left(boundaries, access.end)):
-        for other in <set>covering[index]:
-            if access.writes or other.writes:
-                rivals.add(other)
+cdef list rivals_of(Access access):
+    cdef list rivals = []
+    cdef Py_ssize_t first, index
+    for shelf, (_, writes, longest) in shelves.items():
+        if not (writes or access.writes):
+            continue
+        first = bisect_right(boundaries, shelf + access.start - longest)
+        for index in range(first, <Py_ssize_t>bisect_left(boundaries, shelf + access.end, first)):
+            if (<Access>recorded[index]).end > access.start:
+                rivals.append(recorded[index])
     return rivals
+
+
+cdef shelf_of(Access access):
+    return (2 * (access.end - access.start).bit_length() + access.writes) << ADDRESS_BITS
 
 
 cdef bint truly_meet(Access first, Access second) except -1:
@@ -91,6 +109,8 @@ cdef bint truly_meet(Access first, Access second) except -1:
 
 cdef outline(Access access):
     """An array at the access's addresses, which must not be read: the memory may be gone."""
+    if access.outline is not None:
+        return access.outline
     _, address, shape, strides, itemsize = access.key
     interface = {
         "version": 3,
@@ -99,20 +119,5 @@ cdef outline(Access access):
         "strides": strides,
         "typestr": f"|V{itemsize}",
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
-cdef Py_ssize_t split_at(address) except -1:
-    cdef Py_ssize_t index = bisect_left(boundaries, address)
-    if index == len(boundaries) or boundaries[index] != address:
-        boundaries.insert(index, address)
-        covering.insert(index, set(covering[index - 1]) if index else set())
-    return index
-
-
-cdef int join_at(Py_ssize_t index) except -1:
-    """Removes a boundary at which no access starts or ends any more."""
-    if covering[index] == (covering[index - 1] if index else set()):
-        del boundaries[index]
-        del covering[index]
-    return 0
+    access.outline = np.asarray(SimpleNamespace(__array_interface__=interface))
+    return access.outline

@@ -28,20 +28,14 @@ def copy_on_stream(manager: TransferManager, dst: Tensor, src: Tensor, stream: S
     source, target = operand_of(src), operand_of(dst)
     task = stream._new_task(f"the copy from {src.device} to {dst.device}")
     task.on_done = _announce(dst, src, stream._queue.name)
+    task.source_link, task.destination_link, task.link_nbytes = _route(dst, src)
     copy = functools.partial(manager.copy, dst, src)
     if not stream.device.check:
         task.copy = manager.prepare_copy(dst, src)
         task.work = copy if task.copy is None else None
-        task.source_link, task.destination_link, task.link_nbytes = _route(dst, src)
         ordering.submit(stream._queue, task, [source], [target])
         return
-
-    def copy_on_arrival() -> None:
-        """So that an early reader sees poison, and a late change of the source is caught."""
-        await_arrival(arrival(*_route(dst, src)))
-        copy()
-
-    task.work = guard_sources(copy_on_arrival, [source], [target], task.label)
+    task.work = guard_sources(copy, [source], [target], task.label)
     spoil = poison(target, source)
     if spoil is None:
         ordering.submit(stream._queue, task, [source], [target])

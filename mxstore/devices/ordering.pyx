@@ -109,9 +109,11 @@ cdef int commit(
     cdef dict clock = queue.clock
     cdef list waits = []
     cdef Task rival
-    if after is not None and not follows(queue, clock, after):
+    if after is not None:
+        if not follows(queue, clock, after):
+            waits.append(after)
+        # Even if it has settled: the tasks of explicit queues that it followed may not have.
         clock = merged(clock, after)
-        waits.append(after)
     for rival in rivals:
         if follows(queue, clock, rival):
             continue
@@ -353,10 +355,12 @@ def retire():
                     settle(queue, task.serial)
             if not queue.pending:
                 del busy[queue]
+    # All the memory first: a callback lets other threads run, and they find nothing to retire.
     for task in finished:
-        on_done = task.on_done
-        task.operands = task.work = task.copy = task.on_done = None
+        task.operands = task.work = task.copy = None
         task.after = ()
+    for task in finished:
+        on_done, task.on_done = task.on_done, None
         if on_done is not None and task.error is None:
             on_done(task.started, task.ended)
 
@@ -367,11 +371,13 @@ def reclaim(Device device not None):
     Returns whether there was any. It orders nothing, and never waits behind a pause.
     """
     cdef Task inside = running_task()
-    cdef list held = list(pauses) + ([] if inside is None else [inside])
+    cdef list held = list(pauses)
     cdef bint found = False
     cdef Task task
     for queue in list(busy):
         for task in list((<Queue>queue).pending):
+            if inside is not None and task.serial >= inside.serial:
+                break  # Or two tasks could each wait for the other.
             if any([place is device for _, place in task.operands or ()]) and not any(
                 [needs(task, other) for other in held]
             ):
@@ -384,6 +390,7 @@ def reclaim(Device device not None):
 def fail_inherited_tasks():
     """A forked child has no workers, and running a task a second time would repeat its effects."""
     cdef Task task
+    pauses.clear()
     for queue in list(busy):
         for task in (<Queue>queue).pending:
             if not atomic_load(&task.done) and (task.operands or task.work is not None):

@@ -111,7 +111,8 @@ cdef void complete(Task task) noexcept nogil:
 
 cdef int block_until_done(Task task) except -1:
     while not atomic_load(&task.done):
-        if atomic_load(&closing) and atomic_load(&workers) == 0:
+        # A worker that waits is itself what keeps the count above zero.
+        if atomic_load(&closing) and (atomic_load(&workers) == 0 or running_task() is not None):
             raise DeviceError(f"{task.label} will never run: Python is shutting down")
         with nogil:
             sleep_while(&task.done, 0, POLL_MS)
@@ -175,11 +176,12 @@ cdef bint perform(Task task) noexcept nogil:
     cdef int64_t arrival = book(task.source_link, task.destination_link, task.link_nbytes)
     if task.copy is not None:
         task.out_of_scratch = not task.copy.run()
-    if task.work is not None or task.out_of_scratch:
-        call_work(task)
     while not approach(arrival):
         if atomic_load(&closing):
             return False
+    # Last, so that under `check` an early reader sees poison and a late writer is caught.
+    if task.work is not None or task.out_of_scratch:
+        call_work(task)
     task.ended = monotonic_ns()
     return True
 

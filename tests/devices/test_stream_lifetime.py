@@ -1,0 +1,130 @@
+"""Streams at the ends of things: of their threads, of a wait, and of the process."""
+
+import textwrap
+
+import pytest
+
+PRELUDE = """
+import os, signal, sys, threading
+import numpy as np
+from waiting import eventually
+import mxstore as mxs
+device = mxs.InterpreterDevice()
+stream = device.stream()
+"""
+
+
+@pytest.fixture
+def run(run_python):
+    return lambda code: run_python(PRELUDE + textwrap.dedent(code))
+
+
+def test_dropped_and_idle_streams_leave_no_thread_behind(run):
+    process = run("""
+        import contextlib
+        threads = lambda: len(os.listdir("/proc/self/task"))
+        before, streams = threads(), [stream, *(device.stream() for _ in range(7))]
+        print(threads() - before)
+        with contextlib.ExitStack() as pauses:
+            for each in streams:
+                pauses.enter_context(each.paused())
+                each.launch(int)
+            print(threads() - before)
+        del streams, each
+        print(eventually(lambda: threads() == before))
+        print(mxs.transfer(np.ones(1), device, stream=stream).to("host").numpy())
+    """)
+    assert process.stdout.split() == ["0", "8", "True", "[1.]"]
+
+
+def test_ctrl_c_interrupts_every_wait_and_loses_nothing(run):
+    process = run("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        latch, x = threading.Event(), mxs.zeros(1, "f4", device)
+        stream.launch(lambda x: (latch.wait(), x.fill(7)), writes=[x])
+        slow = mxs.InterpreterDevice(latency=1e6)
+
+        def synchronize():
+            device.synchronize()
+
+        def interrupt(main=threading.get_ident()):
+            waits = ("synchronize", "copy_now", "_take")
+            eventually(lambda: sys._current_frames()[main].f_code.co_name in waits)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        for wait in (
+            stream.synchronize,
+            synchronize,
+            lambda: x.to("host"),
+            lambda: mxs.transfer(np.ones(1), slow),
+            lambda: next(mxs.prefetch(iter(latch.wait, True), device)),
+        ):
+            try:
+                threading.Thread(target=interrupt).start()
+                wait()
+            except KeyboardInterrupt:
+                print("interrupted")
+        latch.set()
+        print(x.to("host").numpy())
+    """)
+    assert process.stdout.split() == ["interrupted"] * 5 + ["[7.]"]
+
+
+def test_exit_drops_unstarted_work_and_does_not_wait_for_the_link(run):
+    process = run("""
+        for check in (False, True):
+            slow = mxs.InterpreterDevice(latency=1e6, check=check).stream()
+            started = threading.Event()
+            slow.launch(started.set)
+            mxs.transfer(np.ones(1), slow.device, stream=slow)
+            slow.launch(lambda: print("ran"))
+            started.wait()
+        hold = stream.paused()
+        hold.__enter__()
+        stream.launch(lambda: print("ran"))
+    """)
+    assert (process.stdout, process.stderr) == ("", "")
+
+
+def test_exit_lets_a_running_launch_end_even_if_it_waits_for_dropped_work(run):
+    process = run("""
+        slow, started = mxs.InterpreterDevice(latency=1e6).stream(), threading.Event()
+        mxs.transfer(np.ones(1), slow.device, stream=slow)
+
+        def wait_in_vain():
+            started.set()
+            try:
+                slow.synchronize()
+            except mxs.DeviceError as error:
+                print(error)
+
+        stream.launch(wait_in_vain)
+        started.wait()
+    """)
+    assert "will never run: Python is shutting down" in process.stdout
+
+
+def test_a_failure_that_nobody_waited_for_is_printed_at_exit(run):
+    process = run("""
+        stream.launch(lambda: 1 / 0)
+        eventually(stream.record().done)
+    """)
+    assert "failed unnoticed: ZeroDivisionError" in process.stderr
+
+
+def test_queued_work_fails_in_a_forked_child_and_runs_in_the_parent(run):
+    process = run("""
+        with stream.paused():
+            x = mxs.transfer(np.ones(1), device, stream=stream)
+            if os.fork() == 0:
+                try:
+                    x.to("host")
+                except mxs.DeviceError as error:
+                    print("still queued when this process was forked" in str(error))
+                mxs.copy(x, 2, stream=stream)
+                print(x.to("host").numpy(), flush=True)
+                os._exit(0)
+            os.wait()
+        print(x.to("host").numpy())
+    """)
+    assert process.stdout.split() == ["True", "[2.]", "[1.]"]
