@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import operator
+import os
 import queue
+import sys
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
@@ -49,7 +52,9 @@ class _Pipeline:
         self._batches = batches
         self._floats = floats
         self._stream = device.stream()
-        self._room = threading.Semaphore(depth)
+        self._depth = depth
+        # An item for each batch taken. Unlike a semaphore, it is safe to use from a finalizer.
+        self._room: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopped = False
         # A batch and its event; then None at the end, or the producer's exception.
         self._ready: queue.SimpleQueue[tuple[Any, Event] | BaseException | None] = (
@@ -59,16 +64,20 @@ class _Pipeline:
     def consume(self) -> Generator[Any, None, None]:
         producer = threading.Thread(target=self._produce, name="mxstore-prefetch", daemon=True)
         producer.start()
+        pid = os.getpid()
         try:
             # Through a list, so that this frame does not hold the batch while the caller does.
             while batch := self._take():
                 yield batch.pop()
+                if os.getpid() != pid:
+                    raise DeviceError("a prefetch cannot go on in a forked child: start a new one")
         finally:
             self._stopped = True
-            self._room.release()
-            if producer is not threading.current_thread():  # The collector runs on any thread.
-                producer.join(_PATIENCE_SECONDS)
-            self._discard()
+            if os.getpid() == pid and not sys.is_finalizing():  # Else the thread runs no more.
+                self._room.put(None)
+                if producer is not threading.current_thread():  # The collector runs on any thread.
+                    producer.join(_PATIENCE_SECONDS)
+                self._discard()
 
     def _take(self) -> list[Any]:
         item = self._ready.get()
@@ -79,14 +88,17 @@ class _Pipeline:
                 raise item
             finally:
                 del item  # Else it would be in a cycle with this frame.
-        self._room.release()
+        self._room.put(None)
         item[1].synchronize()
         return [item[0]]
 
     def _produce(self) -> None:
         try:
-            while self._room.acquire() and not self._stopped and self._produce_one():
-                pass
+            for produced in itertools.count():
+                if produced >= self._depth:
+                    self._room.get()
+                if self._stopped or not self._produce_one():
+                    break
             self._ready.put(None)
         except BaseException as error:
             self._ready.put(error)
@@ -95,10 +107,12 @@ class _Pipeline:
             self._discard()
 
     def _produce_one(self) -> bool:
-        for batch in self._batches:
-            self._ready.put((map_arrays(self._send, batch), self._stream.record()))
-            return True
-        return False
+        try:
+            batch = next(self._batches)  # A loop would call __iter__ again, which may rewind.
+        except StopIteration:
+            return False
+        self._ready.put((map_arrays(self._send, batch), self._stream.record()))
+        return True
 
     def _send(self, tensor: Tensor) -> Tensor:
         device, dtype = self._stream.device, cast_for(tensor, self._floats)
