@@ -6,6 +6,7 @@ import ml_dtypes
 import numeric_dtypes
 import numpy as np
 import pytest
+from manual import examples_in
 from staged_device import StagedDevice, staged_platform
 
 import mxstore as mxs
@@ -13,8 +14,13 @@ import mxstore as mxs
 FACTORIES = {
     "host": lambda: mxs.device("host"),
     "interpreter": lambda: mxs.InterpreterDevice("64MiB"),
+    "checking": lambda: mxs.InterpreterDevice("64MiB", check=True),
+    "explicit": lambda: mxs.InterpreterDevice("64MiB", ordering="explicit"),
+    "linked": lambda: mxs.InterpreterDevice("64MiB", bandwidth="1GB", latency=1e-5),
     "staged": StagedDevice,
+    "documented": lambda: documented["DiskDevice"](),
 }
+documented = {}  # The names that the manual's back end defines.
 VIEWS = {
     "whole": lambda x: x,
     "transposed": lambda x: x.transpose(2, 0, 1),
@@ -26,10 +32,17 @@ VIEWS = {
 views = pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def platforms():
+    exec(examples_in("platforms.md")[0], documented)
+    with staged_platform():
+        yield
+    mxs.platforms.unregister("disk")
+
+
 @pytest.fixture(params=FACTORIES)
 def device(request):
-    with staged_platform():
-        yield FACTORIES[request.param]()
+    return FACTORIES[request.param]()
 
 
 @pytest.fixture
@@ -79,11 +92,55 @@ def test_layout_and_dtype_change_in_both_directions(device, values):
     assert np.array_equal(back, values.astype(ml_dtypes.bfloat16).astype(np.float64))
 
 
-@views
 @pytest.mark.parametrize("other", FACTORIES.values(), ids=FACTORIES)
-def test_data_moves_to_any_other_device(device, other, values, view):
-    moved = view(upload(values, device)).to(other(), dtype="float16")
-    assert np.array_equal(download(moved), view(values).astype(np.float16))
+def test_data_moves_to_any_other_device_on_either_ones_stream(device, other, values):
+    tensor, peer = upload(values, device), other()
+    owners = [each for each in (device, peer) if not each.is_host]
+    for stream in [None, *(owner.stream() for owner in owners)]:
+        for view in VIEWS.values():
+            moved = view(tensor).to(peer, dtype="float16", stream=stream)
+            assert np.array_equal(download(moved), view(values).astype(np.float16))
+
+
+@views
+def test_queued_copies_return_at_once_and_run_in_order(device, values, view):
+    stream, tensor = device.stream(), upload(values, device)
+    with stream.paused():
+        mxs.copy(view(tensor), -view(values), stream=stream)
+        back = tensor.to("host", dtype="float64", stream=stream)
+        mxs.copy(tensor, 0, stream=stream)
+        assert not stream.record().done()
+    view(values)[...] *= -1
+    assert np.array_equal(back.numpy(), values)
+    assert not download(tensor).any()
+
+
+def test_an_event_orders_two_streams(device, values):
+    first, second = device.stream(), device.stream()
+    with first.paused():
+        tensor = mxs.astensor(values).to(device, copy=True, stream=first)
+        second.wait(first.record())
+        back = tensor.to("host", copy=True, stream=second)
+        with pytest.raises(mxs.DeviceError, match="never end"):
+            second.synchronize()
+    device.synchronize()
+    assert second.record().done()
+    assert np.array_equal(back.numpy(), values)
+
+
+def test_a_failure_surfaces_once_and_the_stream_goes_on(device, values):
+    stream = device.stream()
+    stream.launch(lambda: 1 / 0)
+    tensor = mxs.astensor(values).to(device, copy=True, stream=stream)
+    with pytest.raises(mxs.DeviceError, match=r"test_contract\.py.*ZeroDivisionError"):
+        download(tensor)
+    assert np.array_equal(download(tensor), values)
+
+
+def test_prefetched_batches_arrive_in_order(device, values):
+    batches = list(mxs.prefetch(values, device))
+    assert {batch.device for batch in batches} == {device}
+    assert np.array_equal([download(batch) for batch in batches], values)
 
 
 def test_overlapping_views_copy_as_if_through_a_temporary(device, values):
@@ -102,6 +159,11 @@ def test_a_source_is_broadcast(device):
 def test_zeros_clears_recycled_memory(device, length):
     upload(np.ones(length, np.uint8), device)
     assert not download(mxs.zeros(length, "u1", device)).any()
+
+
+def test_memory_is_aligned_as_asked(device):
+    blocks = {1 << power: mxs.alloc(100, device, alignment=1 << power) for power in (4, 8, 12)}
+    assert [block.ptr % alignment for alignment, block in blocks.items()] == [0, 0, 0]
 
 
 def test_statistics_count_blocks_and_the_peak_can_be_reset(device):
