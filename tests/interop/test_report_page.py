@@ -10,7 +10,7 @@ from mxstore.profiler.recording import Growth, Refusal, Route, TransferRow
 from mxstore.profiler.reports.html import notebook_frame, page
 
 READY = "body[data-ready=true]"
-CHARTS = ("timeline", "flame", "pool", "transfers")
+CHARTS = ("timeline", "flame", "pool", "transfers", "streams")
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +59,7 @@ def everything(source="x = f()", filename="/app/train.py", device="interpreter:0
     job.refusals.append(Refusal(1, stack, 1, MIB, SECOND, MIB))
     job.transfers.append(TransferRow(stack, "host", device, MIB, 5 * SECOND, 1000, 7))
     job.routes.append(Route(stack, "host", device, 1, MIB, 1000))
+    job.stream(f"stream 1 of {device}", stack, [(source, 1, 2)])
     return job.build()
 
 
@@ -66,7 +67,7 @@ def hover_text(tab, chart):
     box = tab.locator(f"#{chart} .chart")
     box.scroll_into_view_if_needed()
     target = box.locator(".slice", has_text=":4") if chart == "flame" else box
-    if chart == "transfers":
+    if chart in ("transfers", "streams"):
         target = box.locator(".point").first
     target.hover(force=True, position={"x": 200, "y": 10} if chart == "pool" else None)
     layer = box.locator(".hoverlayer")
@@ -84,6 +85,19 @@ def test_a_real_profile_is_drawn(visit):
     expect(tab.locator("#flame")).to_contain_text("weights = np.ones(")
     assert tab.locator("#pool .point").count() >= 1
     assert tab.locator("#transfers .scatterlayer .point").count() == 2
+
+
+def test_each_stream_has_a_lane_with_its_tasks_to_scale(visit):
+    job = Builder(("host", "interpreter:0"))
+    job.stream("upload", job.stack(1), [("", 1, 4)], dropped=5)
+    job.stream("compute", job.stack(2), [("matmul", 5, 2)])
+    tab = visit(page([job.build()]))
+    copy, launch = (bar.bounding_box() for bar in tab.locator("#streams .point").all())
+    assert copy["width"] == pytest.approx(2 * launch["width"], abs=8)
+    assert copy["x"] + copy["width"] == pytest.approx(launch["x"], abs=8)
+    assert copy["y"] + copy["height"] < launch["y"]
+    expect(tab.locator("#streams .legend")).to_have_text("host → interpreter:0matmul")
+    expect(tab.locator("#streams .caption")).to_contain_text("The longest 2 of 7 tasks")
 
 
 def test_the_table_sorts_by_value_and_not_by_text(visit):
@@ -129,6 +143,7 @@ def test_hostile_text_stays_text(visit):
         assert source in tab.text_content(part)
     assert tab.text_content("#command") == source
     assert "host → <u>npu" in tab.text_content("#transfers .chart")
+    assert "stream 1 of <u>npu" in tab.text_content("#streams .chart")
     for chart in CHARTS:
         text = hover_text(tab, chart)
         assert location in text
@@ -161,6 +176,8 @@ def largest(pid):
             nbytes, start = 8 << line % 23, line * SECOND // 410
             job.transfers.append(TransferRow(stack, "host", "interpreter:0", nbytes, start, 999, 7))
             job.routes.append(Route(stack, "host", "interpreter:0", 1, line, 999))
+    for lane in range(4):
+        job.stream(f"stream {lane}", 1, [("", step / 103, 0.005) for step in range(1024)])
     for device in (0, 1):
         series = {stack: [step % (stack + 7) * MIB for step in range(1024)] for stack in range(16)}
         job.timeline(series, device)

@@ -36,6 +36,8 @@ def test_the_sample_of_format_1_opens_whole(tmp_path):
     [transfer], [refusal] = p.transfers, p.recording.refusals
     assert (transfer.direction, transfer.nbytes) == ("host -> interpreter:0", 800_000)
     assert (transfer.filename, transfer.line, refusal.nbytes) == ("/jobs/train.py", 5, 16_000)
+    assert [(task.name, task.nbytes) for task in p.recording.tasks] == [("", 800_000), ("shape", 0)]
+    assert [row[:2] for row in p.recording.streams] == [("stream 1 of interpreter:0", 2)]
     p.save(tmp_path / "again.mxprof")
     assert json.loads((tmp_path / "again.mxprof").read_bytes()) == json.loads(SAMPLE.read_bytes())
 

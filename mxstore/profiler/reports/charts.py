@@ -11,6 +11,7 @@ from typing import Any
 from mxstore.profiler.recording import NO_STACK, Frame, Point, Recording
 from mxstore.profiler.reports.findings import site_series
 from mxstore.profiler.reports.lines import LineKey, Lines, key_of, library_path
+from mxstore.profiler.reports.streams import lanes
 from mxstore.text import printable
 
 _COLOURED_LINES = 9
@@ -20,6 +21,7 @@ _FLAME_NODES = 300
 _FLAME_DEPTH = 48
 _TRANSFER_SPOTS = 800
 _TRANSFER_GRIDS = ((400, 4.0), (140, 1.0), (70, 0.5))  # The finest that gives few enough is used.
+_LANES = 16
 _TEXT_LENGTH = 240
 _PLUMBING = ("wrapper", "wrapped", "inner", "decorate_context")
 
@@ -56,7 +58,32 @@ def device_charts(recording: Recording, device: int, table: LineTable) -> dict[s
     }
 
 
-def transfer_chart(recording: Recording, table: LineTable) -> list[dict[str, Any]]:
+def process_charts(recording: Recording, table: LineTable) -> dict[str, Any]:
+    return {"transfers": _transfers(recording, table), "streams": _streams(recording, table)}
+
+
+def _streams(recording: Recording, table: LineTable) -> dict[str, Any]:
+    """The busiest streams, each with rows of start, duration, bytes, line and kind of task."""
+    streams = lanes(recording)
+    kinds: dict[tuple[bool, str], int] = {}
+    shown = []
+    for total, tasks in streams[:_LANES]:
+        rows = []
+        for task in tasks:
+            name = clipped(task.name or f"{task.source} → {task.destination}")
+            kind = kinds.setdefault((bool(task.name), name), len(kinds))
+            line = table.number(recording.site_of(task.stack))
+            rows.append([task.start / 1e9, task.duration / 1e9, task.nbytes, line, kind])
+        facts = {"count": total.tasks, "seconds": total.duration / 1e9}
+        shown.append({"name": clipped(total.name), **facts, "rows": rows})
+    return {
+        "total": len(streams),
+        "lanes": shown,
+        "kinds": [{"launch": launch, "name": name} for launch, name in kinds],
+    }
+
+
+def _transfers(recording: Recording, table: LineTable) -> list[dict[str, Any]]:
     """For each direction, rows of start, bytes, duration and line: one for each spot drawn."""
     directions: dict[str, list[list[float]]] = {}
     for columns, rows_per_doubling in _TRANSFER_GRIDS:

@@ -9,7 +9,7 @@ from string import Template
 from typing import Any
 
 from mxstore.profiler.recording import Frame, Recording
-from mxstore.profiler.reports.charts import LineTable, clipped, device_charts, transfer_chart
+from mxstore.profiler.reports.charts import LineTable, clipped, device_charts, process_charts
 from mxstore.profiler.reports.lines import Lines
 from mxstore.profiler.reports.notices import SEPARATE_PEAKS, notices, tensors_of_resident
 from mxstore.profiler.reports.summary import ProcessSummary, Summary, summarize
@@ -72,7 +72,7 @@ def page_data(recordings: Sequence[Recording]) -> dict[str, Any]:
         ]:
             known = len(table.rows)
             charts = (
-                transfer_chart(recording, table)
+                process_charts(recording, table)
                 if device is None
                 else device_charts(recording, device, table)
             )

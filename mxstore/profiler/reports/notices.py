@@ -17,7 +17,7 @@ def notices(summary: Summary) -> list[str]:
             f"Saved while running{_whose(running, summary)}, after "
             f"{format_seconds(running[0]['seconds'])}: it was still going, or was killed."
         )
-    if not (summary["sites"] or summary["transfers"] or summary["refusals"]):
+    if not (summary["sites"] or summary["transfers"] or summary["streams"] or summary["refusals"]):
         found.append("This profile is empty: no tensors were allocated while it ran.")
     if unseen := [process for process in processes if process["resident"]["mostly_other"]]:
         unseen.sort(key=lambda process: -process["resident"]["other_growth_bytes"])

@@ -354,7 +354,7 @@ function drawTransfers(process) {
     numberColumn("Time", "seconds", duration),
     numberColumn("Rate", "rate", (rate) => `${size(rate)}/s`),
   ], "Bytes");
-  const directions = process.charts ?? [];
+  const directions = process.charts?.transfers ?? [];
   const sizes = directions.flatMap((direction) => direction.rows.map(([, bytes]) => bytes || 1));
   show("transfers", true, (sizes.length ? "By time and size; close ones share a dot. " : "") +
     (manyProcesses ? "The table covers all processes. " : "") +
@@ -382,6 +382,51 @@ function drawTransfers(process) {
     xaxis,
     yaxis: { type: "log", range: [low, high].map(Math.log10), fixedrange: true, tickvals,
              ticktext: tickvals.map((bytes) => `${size(bytes).replace(".0", "")} `) },
+  });
+}
+
+function drawStreams(process) {
+  const { total, lanes = [], kinds } = process.charts?.streams ?? {};
+  if (!show("streams", lanes.length > 0)) return null;
+  const tasks = lanes.flatMap(({ rows }, lane) => rows.map(([start, seconds, bytes, line, kind]) =>
+    ({ lane, start, seconds, bytes, line, kind })));
+  const all = sum(lanes.map((lane) => lane.count));
+  show("streams", true, "Transfers and launches, as they ran. Drag to zoom." +
+    (lanes.length < total ? ` The busiest ${lanes.length} of ${count(total)} streams.` : "") +
+    (tasks.length < all ? ` The longest ${count(tasks.length)} of ${count(all)} tasks.` : ""));
+  const [xaxis, scale] = timeAxis(process);
+  const first = Math.min(process.seconds, ...tasks.map(({ start }) => start));
+  const last = Math.max(first, ...tasks.map(({ start, seconds }) => start + seconds));
+  const margin = (last - first) / 200;
+  if (margin) xaxis.range = [(first - margin) * scale, (last + margin) * scale];
+  // The kinds that find no colour of their own share the last.
+  const groups = [...kinds.slice(0, PALETTE.length).map(({ name }, at) => [name, PALETTE[at]]),
+                  ...(kinds.length > PALETTE.length ? [["others", theme("other")]] : [])];
+  find("#streams .legend").replaceChildren(
+    ...groups.map(([name, colour]) => element("span", "", swatch(colour), name)));
+  return plot("streams", groups.map(([, color], at) => {
+    const own = tasks.filter(({ kind }) => Math.min(kind, PALETTE.length) === at);
+    return {
+      type: "bar", orientation: "h", width: 0.62, hoverinfo: "text", textposition: "none",
+      base: own.map(({ start }) => start * scale),
+      x: own.map(({ seconds }) => seconds * scale),
+      y: own.map(({ lane }) => lane),
+      hovertext: own.map(({ seconds, bytes, line, kind }) =>
+        `${hoverOf(line)}<br>${escaped(kinds[kind].name)}: ` +
+        `${kinds[kind].launch ? "" : `${size(bytes)} in `}${duration(seconds)}`),
+      // The outline parts neighbours, and keeps the shortest task visible.
+      marker: { color: tint(color, 0.6), line: { color, width: 1 } },
+    };
+  }), {
+    height: 38 * lanes.length + 34,
+    barmode: "overlay",
+    hovermode: "closest",
+    margin: { l: 200, r: 8, t: 4, b: 26 },
+    xaxis: { ...xaxis, showgrid: true },
+    yaxis: { range: [lanes.length - 0.5, -0.5], fixedrange: true, showgrid: false,
+             tickvals: lanes.map((_, at) => at),
+             ticktext: lanes.map(({ name, seconds }) =>
+               `<b>${escaped(shortened(name, 28))}</b> <br>busy for ${duration(seconds)} `) },
   });
 }
 
@@ -438,8 +483,8 @@ async function drawDevice(process, device) {
   drawTiles(process, device);
   drawGrowth(process);
   // Each chart measures the page, so the fullest things come last.
-  await Promise.all(
-    [drawFlame(device), drawTimeline(process, device), drawTransfers(process), drawPool(device)]);
+  await Promise.all([drawFlame(device), drawTimeline(process, device), drawTransfers(process),
+                     drawStreams(process), drawPool(device)]);
   drawSites(device);
   document.body.dataset.ready = "true";
 }

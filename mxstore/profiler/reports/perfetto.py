@@ -9,11 +9,14 @@ from typing import Any, TypeAlias
 
 from mxstore.profiler.recording import Recording
 from mxstore.profiler.reports.lines import Lines
+from mxstore.profiler.reports.streams import lanes
 from mxstore.profiler.reports.wording import format_seconds
 from mxstore.sizes import format_size
 from mxstore.text import printable
 
 Event: TypeAlias = dict[str, Any]
+
+_STREAM_TIDS = 1 << 23  # Above any that Linux gives a thread.
 
 
 def trace(recordings: Sequence[Recording]) -> dict[str, Any]:
@@ -45,6 +48,9 @@ def _thinning(recording: Recording) -> Iterator[str]:
     transfers = sum(route.transfers for route in recording.routes)
     if len(recording.transfers) < transfers:
         yield f"the largest {len(recording.transfers):,} of {transfers:,} transfers"
+    tasks = sum(total.tasks for total, _ in lanes(recording))
+    if len(recording.tasks) < tasks:
+        yield f"the longest {len(recording.tasks):,} of {tasks:,} tasks on streams"
     failures = sum(refusal.failures for refusal in recording.refusals)
     if len(recording.refusals) < failures:
         yield f"the latest {len(recording.refusals):,} of {failures:,} refusals"
@@ -75,6 +81,7 @@ class _ProcessTrace:
         yield from self._counters()
         yield from self._blocks()
         yield from self._transfers()
+        yield from self._streams()
         yield from self._refusals()
 
     def _names(self) -> Iterator[Event]:
@@ -109,6 +116,16 @@ class _ProcessTrace:
             args = {"bytes": row.nbytes, **self._site(row.stack)}
             end = row.start + row.duration
             yield from self._span("transfer", name, row.start, end, row.thread, args)
+
+    def _streams(self) -> Iterator[Event]:
+        for total, tasks in lanes(self._recording):
+            tid = _STREAM_TIDS + next(self._ids)
+            yield self._event("M", "thread_name", 0, tid=tid, args={"name": printable(total.name)})
+            for row in tasks:
+                name = printable(row.name or f"{row.source} -> {row.destination}")
+                args = self._site(row.stack) | ({} if row.name else {"bytes": row.nbytes})
+                fields = {"cat": "stream", "tid": tid, "dur": row.duration / 1000, "args": args}
+                yield self._event("X", name, row.start, **fields)
 
     def _refusals(self) -> Iterator[Event]:
         for row in self._recording.refusals:

@@ -12,6 +12,7 @@ from typing import TypedDict
 from mxstore.profiler.recording import Frame, Recording
 from mxstore.profiler.reports.findings import Finding, find
 from mxstore.profiler.reports.lines import Line, LineKey, Lines, key_of
+from mxstore.profiler.reports.streams import StreamWork, stream_work
 from mxstore.profiler.usage import peak_usage
 
 VERSION = 1
@@ -98,6 +99,7 @@ class Summary(TypedDict):
     processes: list[ProcessSummary]
     sites: list[SiteTotals]
     transfers: list[TransferTotals]
+    streams: list[StreamWork]
     refusals: list[Refused]
     findings: list[Finding]
 
@@ -112,6 +114,7 @@ def summarize(recordings: Sequence[Recording]) -> Summary:
         processes=[_process(recording, lines) for recording in recordings],
         sites=_sites(recordings, lines),
         transfers=_transfers(recordings, lines),
+        streams=[row for recording in recordings for row in stream_work(recording, lines)],
         refusals=[row for recording in recordings for row in _refusals(recording, lines)],
         findings=find(recordings, lines),
     )

@@ -15,6 +15,7 @@ from rich.text import Text
 from mxstore.profiler.recording import Recording
 from mxstore.profiler.reports.lines import Line
 from mxstore.profiler.reports.notices import SEPARATE_PEAKS, notices, tensors_of_resident
+from mxstore.profiler.reports.streams import LAUNCH, TRANSFER, text_axis, time_span
 from mxstore.profiler.reports.summary import (
     RESIDENT_NOISE,
     DevicePeak,
@@ -32,6 +33,7 @@ _ROWS = 5
 _PROCESS_ROWS = 10
 _PROCESSES_IN_DETAIL = 3
 _LOCATION_WIDTH = 30
+_AXIS_WIDTH = 30
 
 
 def print_report(recordings: Sequence[Recording], file: TextIO | None = None) -> None:
@@ -71,8 +73,10 @@ def _sections(summary: Summary) -> Iterator[RenderableType]:
     yield _headline(summary)
     for notice in notices(summary):
         yield Text(notice, "bold yellow")
-    for section in (_refusals, _overview, _peaks, _resident, _live, _churn, _transfers, _findings):
+    for section in (_refusals, _overview, _peaks, _resident, _live, _churn, _transfers):
         yield from section(summary)
+    yield from _streams(summary)
+    yield from _findings(summary)
 
 
 def _headline(summary: Summary) -> Text:
@@ -267,6 +271,35 @@ def _transfers(summary: Summary) -> Iterator[RenderableType]:
         )
         rest = [row["bytes"] for row in rows[_ROWS:]]
         yield Group(heading, _indented(table), *_more(len(rest), "line", sum(rest)))
+
+
+def _streams(summary: Summary) -> Iterator[RenderableType]:
+    pids = list(dict.fromkeys(row["pid"] for row in summary["streams"]))
+    for pid in pids[:_PROCESSES_IN_DETAIL]:
+        streams = [row for row in summary["streams"] if row["pid"] == pid]
+        shown = streams[:_PEAK_ROWS]
+        start, end = time_span(shown)
+        table = _table(3)
+        for row in shown:
+            table.add_row(
+                format_seconds(row["seconds"]),
+                Text(f"{row['count']:,}x", "dim"),
+                Text(text_axis(row, start, end, _AXIS_WIDTH), "cyan"),
+                Text(printable(row["name"])),
+            )
+        heading = Text.assemble(
+            ("Streams", "bold"),
+            f" of process {pid}" if len(summary["processes"]) > 1 else "",
+            f": {format_seconds(end - start)}, from {format_seconds(start)}",
+            (f" ({TRANSFER} transfer, {LAUNCH} launch)", "dim"),
+        )
+        parts = [heading, _indented(table), *_more(len(streams) - len(shown), "stream")]
+        kept, count = sum(len(row["tasks"]) for row in shown), sum(row["count"] for row in shown)
+        if kept < count:
+            parts.append(_indented(Text(f"drawn: the longest {kept:,} of {count:,} tasks", "dim")))
+        yield Group(*parts)
+    if others := pids[_PROCESSES_IN_DETAIL:]:
+        yield Text(f"and the streams of {counted(len(others), 'more process')}", "dim")
 
 
 def _findings(summary: Summary) -> Iterator[RenderableType]:

@@ -10,6 +10,8 @@ from mxstore.profiler.recording import (
     Process,
     Recording,
     Stack,
+    StreamRow,
+    TaskRow,
 )
 
 KIB = 1 << 10
@@ -68,6 +70,19 @@ class Builder:
 
     def block(self, stack, nbytes, start, end=-1):
         self.blocks.append(Block(0, stack, nbytes, start, end, 7))
+
+    def stream(self, name, stack, tasks, dropped=0):
+        """`tasks` are a function ("" for an upload), a start and a length, in seconds."""
+        device = self.devices[-1]
+        rows = [
+            TaskRow(
+                *(stack, name, function, device if function else "host", device),
+                *(0 if function else MIB, round(start * SECOND), round(length * SECOND)),
+            )
+            for function, start, length in tasks
+        ]
+        self.tasks += rows
+        self.streams.append(StreamRow(name, len(rows) + dropped, sum(row[-1] for row in rows)))
 
     def pool(self, stretches, device=0, moment="end", site=-1):
         """`stretches` are pairs of a kind and a size, in one region."""
