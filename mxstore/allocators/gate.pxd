@@ -34,7 +34,7 @@ cdef inline void* gate_allocate(
         ptr = take_quickly(gate.home, nbytes, alignment, &gate.counters)
         if ptr != NULL:
             return memset(ptr, 0, nbytes) if zero else ptr
-    return allocate_fully(gate, allocator, nbytes, alignment, zero, why)
+    return allocate_fully(gate, allocator, nbytes, alignment, zero, why, True)
 
 
 # False: the pointer is foreign, and nothing was done.
@@ -49,8 +49,10 @@ cdef inline bint goes_home(Gate gate, void* allocator) noexcept nogil:
     return (allocator if allocator != NULL else gate.native_winner) == <void*>gate.home
 
 
+# Unless it is the `last_try`, watchers are not told of a lack of room.
 cdef void* allocate_fully(
-    Gate gate, void* allocator, size_t nbytes, size_t alignment, bint zero, Refusal* why
+    Gate gate, void* allocator, size_t nbytes, size_t alignment, bint zero, Refusal* why,
+    bint last_try,
 ) noexcept nogil
 cdef bint free_fully(Gate gate, void* ptr) noexcept nogil
 

@@ -124,11 +124,12 @@ cdef class Gate:
 
 
 cdef void* allocate_fully(
-    Gate gate, void* allocator, size_t nbytes, size_t alignment, bint zero, Refusal* why
+    Gate gate, void* allocator, size_t nbytes, size_t alignment, bint zero, Refusal* why,
+    bint last_try,
 ) noexcept nogil:
     why.refuser = BY_ALLOCATOR
     if atomic_load(&watch.flags) != 0:
-        return allocate_watched(gate, allocator, nbytes, alignment, zero, why)
+        return allocate_watched(gate, allocator, nbytes, alignment, zero, why, last_try)
     return allocate(gate, allocator, nbytes, alignment, zero)
 
 
@@ -250,7 +251,8 @@ cdef bint resize_in_place(Gate gate, void* ptr, size_t new_nbytes) noexcept nogi
 # The watchers
 
 cdef void* allocate_watched(
-    Gate gate, void* allocator, size_t nbytes, size_t alignment, bint zero, Refusal* why
+    Gate gate, void* allocator, size_t nbytes, size_t alignment, bint zero, Refusal* why,
+    bint last_try,
 ) noexcept nogil:
     cdef bint admitted = True
     take_lock(&watch.lock)
@@ -270,7 +272,7 @@ cdef void* allocate_watched(
     while watcher != NULL:
         if admitted:
             (<Watcher>watcher).allocated(<void*>gate, <uintptr_t>ptr, nbytes)
-        else:
+        elif last_try or why.refuser == BY_INJECTION:
             (<Watcher>watcher).refused(<void*>gate, nbytes)
         watcher = (<Watcher>watcher).following
     drop_lock(&watch.lock)

@@ -368,11 +368,10 @@ def retire():
 def reclaim(Device device not None):
     """Waits for queued work that may be all that holds memory on the device.
 
-    Returns whether there was any. It orders nothing, and never waits behind a pause.
+    It orders nothing, and never waits behind a pause.
     """
     cdef Task inside = running_task()
     cdef list held = list(pauses)
-    cdef bint found = False
     cdef Task task
     for queue in list(busy):
         for task in list((<Queue>queue).pending):
@@ -382,9 +381,7 @@ def reclaim(Device device not None):
                 [needs(task, other) for other in held]
             ):
                 block_until_done(task)
-                found = True
     retire()
-    return found
 
 
 def fail_inherited_tasks():

@@ -7,6 +7,10 @@ from libc.string cimport memcmp, memcpy, memset
 from mxstore.kernels.conversions cimport Conversion
 from mxstore.kernels.permute cimport MAX_RANK, Box, Side, add_side, advance, permute
 from mxstore.kernels.plan cimport CHUNK, DST, OFFSET, OPERANDS, SCALE, SRC, Axis, Plan
+from mxstore.system.cpu cimport prefetch
+
+cdef enum:
+    ROWS_AHEAD = 4
 
 
 cdef struct Block:
@@ -26,7 +30,9 @@ cdef void run_blocks(void* context, size_t seat, size_t begin, size_t end) noexc
         if plan.permutes_directly:
             gather(plan, &block, SRC, NULL)
             continue
-        if plan.stages:
+        if plan.packs:
+            pack_and_stage(plan, &block, scratch)
+        elif plan.stages:
             gather(plan, &block, SRC, scratch + plan.stage_at[SRC])
         if plan.operands == OPERANDS:
             # One block's channels are usually the next one's too.
@@ -79,6 +85,25 @@ cdef void gather(const Plan* plan, const Block* block, int operand, char* stage)
     permute(plan.kernels, to, block.starts[operand], &box, width, stage != NULL)
 
 
+cdef void pack_and_stage(const Plan* plan, const Block* block, char* scratch) noexcept nogil:
+    cdef size_t width = plan.widths[SRC]
+    cdef char* pack = scratch + plan.pack_at
+    cdef const Axis* axis
+    cdef Box box
+    cdef int place, index
+    box.rank = 0
+    for place in range(plan.rank):
+        index = plan.source_order[place]
+        axis = &plan.axes[index]
+        add_side(&box, Side(block.extents[index], axis.packed, axis.strides[SRC]))
+    permute(plan.kernels, pack, block.starts[SRC], &box, width, True)
+    box.rank = 0
+    for index in range(plan.rank):
+        axis = &plan.axes[index]
+        add_side(&box, Side(block.extents[index], axis.staged * width, axis.packed))
+    permute(plan.kernels, scratch + plan.stage_at[SRC], pack, &box, width, True)
+
+
 cdef void write_runs(const Plan* plan, const Block* block, char* scratch) noexcept nogil:
     cdef size_t[MAX_RANK] position
     cdef size_t count = 1, staged = 0
@@ -99,7 +124,17 @@ cdef void write_runs(const Plan* plan, const Block* block, char* scratch) noexce
     memset(position, 0, rows.rank * sizeof(size_t))
     cdef char* dst = block.starts[DST]
     cdef const char* src = scratch + plan.stage_at[SRC] if plan.stages else block.starts[SRC]
+    cdef size_t nbytes = count * plan.widths[DST]
+    cdef ptrdiff_t ahead = 0
+    for place in range(rows.rank - 1, -1, -1):
+        if rows.sides[place].length > 1:
+            ahead = rows.sides[place].to_stride
+    cdef bint ragged = plan.streams and (<uintptr_t>dst | nbytes | ahead) % 64 != 0
+    ahead *= ROWS_AHEAD
     while True:
+        if ragged:  # A line that is only partly written has to be read first.
+            prefetch(dst + ahead)
+            prefetch(dst + ahead + nbytes - 1)
         if plan.conversion.count == 0:
             write_out(plan, dst, src, count)
         else:

@@ -24,6 +24,7 @@ cdef extern from "mxstore/kernels/simd/kernels.h" nogil:
         const char* name
         PlaneKernel pieces
         PlaneKernel[5] transpose
+        PlaneKernel transpose_pixels
         RunKernel[5] swap
         RunKernel[15][15] cast
         RunKernel round_to_odd

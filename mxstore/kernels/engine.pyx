@@ -3,7 +3,7 @@
 from mxstore.kernels.blocks cimport run_blocks
 from mxstore.kernels.conversions cimport find_conversion
 from mxstore.kernels.dispatch cimport kernels
-from mxstore.kernels.plan cimport SCALE, make_plan
+from mxstore.kernels.plan cimport DST, SCALE, make_plan
 from mxstore.kernels.workers cimport run_in_parallel, thread_count
 from mxstore.system.pages cimport aligned_free, aligned_malloc
 
@@ -114,7 +114,8 @@ cdef Reach reach_of(cnp.ndarray array) noexcept:
 
 
 cdef inline size_t threads_for(const Plan* plan) noexcept:
-    cdef size_t threads = plan.nbytes // BYTES_PER_THREAD
+    cdef size_t nbytes = plan.nbytes // plan.widths[DST] * plan.conversion.widest
+    cdef size_t threads = nbytes // BYTES_PER_THREAD
     return min(threads, thread_count()) if threads > 1 else 1
 
 

@@ -36,10 +36,10 @@ cdef void permute(
             to += <ptrdiff_t>(rows.length - 1) * rows.to_stride
             source += <ptrdiff_t>(rows.length - 1) * rows.from_stride
             rows.to_stride = -rows.to_stride
-        call = Call(
-            kernels.transpose[trailing_zeros(width)],
-            rows.to_stride, columns.from_stride, rows.length, columns.length,
-        )
+        call = Call(NULL, rows.to_stride, columns.from_stride, rows.length, columns.length)
+        call.kernel = kernels.transpose[trailing_zeros(width)]
+        if width == 3:
+            call.kernel = kernels.transpose_pixels
     if to_cache:
         sort_by_source(box)
     if index <= 0:
@@ -56,7 +56,7 @@ cdef void permute(
 cdef int contiguous_in_source(const Box* box, size_t width) noexcept nogil:
     """The side that a transpose would pair with the first, or 0."""
     cdef int index
-    if width <= 16 and width & (width - 1) == 0 and box.sides[0].to_stride == <ptrdiff_t>width:
+    if width in (1, 2, 3, 4, 8, 16) and box.sides[0].to_stride == <ptrdiff_t>width:
         for index in range(box.rank):
             if magnitude(box.sides[index].from_stride) == width:
                 return index if box.sides[0].from_stride != 0 else 0

@@ -1,7 +1,8 @@
 # A copy, cut into blocks that fit in the cache and have long runs in both operands.
 #
 # A block is first permuted into a stage, which is laid out as the destination is. Its runs are
-# then converted and written out. Where one of the two halves would do nothing, it is left out.
+# then converted and written out. Where one of the two halves would do nothing, it is left out. Where
+# the permutation would read the source in small scattered parts, the block is packed before it.
 
 from libc.stddef cimport ptrdiff_t
 
@@ -22,6 +23,7 @@ cdef struct Axis:
     size_t length
     ptrdiff_t[OPERANDS] strides
     size_t extent  # Planned: its length within a block.
+    size_t packed  # Planned: its stride in the pack, in bytes.
     size_t staged  # Planned: its stride in a stage, in elements.
 
 
@@ -41,6 +43,9 @@ cdef struct Plan:
     int run_axes                # How many of the first axes make up one run of the destination.
     bint permutes_directly      # Straight into the destination.
     bint stages                 # The source. A scale and an offset are always staged.
+    bint packs                  # The source is first copied as it lies, in `source_order`.
+    int[MAX_RANK] source_order
+    size_t pack_at
     bint streams
     size_t[OPERANDS] stage_at   # Offsets into the scratch.
     size_t scratch_nbytes       # For each thread.

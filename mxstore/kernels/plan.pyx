@@ -25,6 +25,7 @@ cdef bint make_plan(Plan* plan) noexcept nogil:
     size_blocks(plan)
     choose_route(plan)
     lay_out_stages(plan)
+    lay_out_pack(plan)
     return True
 
 
@@ -180,7 +181,8 @@ cdef void choose_route(Plan* plan) noexcept nogil:
         plan.conversion.count == 0 and not plan.streams and (plan.blocks == 1 or not tiles(plan))
     )
     plan.stages = not plan.permutes_directly and not (
-        is_run and (plan.rank == 1 or first.extent * plan.widths[DST] >= LONG_RUN and is_lined(plan))
+        is_run
+        and (plan.rank == 1 or first.extent * plan.widths[DST] >= LONG_RUN and is_lined(plan))
     )
     if not plan.stages:
         plan.run_axes = 1
@@ -197,7 +199,8 @@ cdef bint tiles(const Plan* plan) noexcept nogil:
 cdef bint is_lined(const Plan* plan) noexcept nogil:
     """Whether streaming the first axis's runs one by one would leave few lines half written."""
     cdef size_t nbytes = plan.axes[0].extent * plan.widths[DST]
-    return not plan.streams or nbytes >= 8 * LONG_RUN or (nbytes | <size_t>plan.bases[DST]) % LINE == 0
+    cdef bint whole_lines = (nbytes | <size_t>plan.bases[DST]) % LINE == 0
+    return not plan.streams or nbytes >= 8 * LONG_RUN or whole_lines
 
 
 cdef void lay_out_stages(Plan* plan) noexcept nogil:
@@ -208,9 +211,8 @@ cdef void lay_out_stages(Plan* plan) noexcept nogil:
     cdef size_t elements = 1
     cdef int index, operand
     for index in range(plan.rank):
-        if index >= plan.run_axes and elements >= 4 * line and plan.axes[index].extent > 1:
-            # An odd number of lines, so that the rows spread over all the sets of the cache.
-            elements = round_up(elements, line) | line
+        if index >= plan.run_axes and plan.axes[index].extent > 1:
+            elements = padded(elements, line)
         plan.axes[index].staged = elements
         elements *= plan.axes[index].extent
     if plan.conversion.count != 0:
@@ -218,3 +220,45 @@ cdef void lay_out_stages(Plan* plan) noexcept nogil:
     for operand in range(<int>SRC if plan.stages else <int>SCALE, plan.operands):
         plan.stage_at[operand] = plan.scratch_nbytes
         plan.scratch_nbytes += round_up(elements * plan.widths[operand], LINE)
+
+
+cdef void lay_out_pack(Plan* plan) noexcept nogil:
+    plan.packs = plan.stages and plan.blocks > 1 and reads_in_scraps(plan)
+    cdef size_t nbytes = plan.widths[SRC], passed = 0
+    cdef size_t reach = nbytes  # In the source, for as long as it is contiguous.
+    cdef int place
+    cdef Axis* axis
+    for place in range(plan.rank if plan.packs else 0):
+        plan.source_order[place] = next_in_source(plan, passed)
+        if plan.source_order[place] < 0:  # A stride is zero, or two are equal.
+            plan.packs = False
+            return
+        axis = &plan.axes[plan.source_order[place]]
+        passed = magnitude(axis.strides[SRC])
+        if passed != reach and axis.extent > 1:
+            nbytes = padded(nbytes, LINE)
+        axis.packed = nbytes
+        nbytes *= axis.extent
+        reach = passed * axis.extent
+    if plan.packs:
+        plan.pack_at = plan.scratch_nbytes
+        plan.scratch_nbytes += round_up(nbytes, LINE)
+
+
+cdef bint reads_in_scraps(const Plan* plan) noexcept nogil:
+    """Whether a transpose would keep many far-apart rows open, or take little from each."""
+    cdef const Axis* first = &plan.axes[0]
+    cdef size_t width = plan.widths[SRC]
+    cdef int fastest = next_in_source(plan, 0)
+    if fastest == 0 and plan.rank > 2 and first.length * width < LINE // 4:  # Pixels.
+        fastest = next_in_source(plan, width)
+        width *= first.length
+        first = &plan.axes[1]
+    if fastest <= 0 or first.extent < 8 or magnitude(first.strides[SRC]) < 2 * SRC_RUN:
+        return False
+    return width < 4 or plan.axes[fastest].extent * width < 4 * LINE
+
+
+cdef inline size_t padded(size_t length, size_t line) noexcept nogil:
+    """An odd number of lines, so that rows spread over all the sets of the cache."""
+    return length if length < 4 * line else round_up(length, line) | line

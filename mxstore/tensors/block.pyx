@@ -5,8 +5,9 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memset
 
 from mxstore.allocators.base cimport raise_python_failure
-from mxstore.allocators.gate cimport gate_allocate, gate_free, raise_refusal
+from mxstore.allocators.gate cimport allocate_fully, gate_allocate, gate_free, raise_refusal
 from mxstore.allocators.watchers cimport BY_INJECTION, Refusal, watch
+from mxstore.devices.accesses cimport boundaries
 from mxstore.devices.device cimport host
 
 from mxstore.allocators.priority import checked_for_space
@@ -65,7 +66,7 @@ cdef Block allocate_block(Device device, size_t nbytes, size_t alignment, bint z
         return block
     cdef Refusal why
     cdef bint clears = zero and device.addressable
-    if not fill(block, clears, &why) and not (may_retry(block, why) and fill(block, clears, &why)):
+    if not (fill_patiently(block, clears, &why) if boundaries else fill(block, clears, &why)):
         raise_refusal(device.gate, chosen, nbytes, why)
     if zero and not clears:
         upload_zeros(block)
@@ -74,10 +75,16 @@ cdef Block allocate_block(Device device, size_t nbytes, size_t alignment, bint z
     return block
 
 
-cdef bint may_retry(Block block, Refusal why) except -1:
-    """Queued work may be all that holds the memory."""
+cdef bint fill_patiently(Block block, bint zero, Refusal* why) except -1:
+    """Queued work may be all that holds the memory, so a refusal is not final until it is done."""
+    block.ptr = <char*>allocate_fully(
+        block.device.gate, <void*>block.allocator, block.nbytes, block.alignment, zero, why, False
+    )
+    if block.ptr != NULL or why.refuser == BY_INJECTION:
+        return block.ptr != NULL
     raise_python_failure()
-    return why.refuser != BY_INJECTION and reclaim(block.device)
+    reclaim(block.device)
+    return fill(block, zero, why)
 
 
 cdef inline bint fill(Block block, bint zero, Refusal* why) noexcept:

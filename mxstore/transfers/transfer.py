@@ -37,7 +37,7 @@ def transfer(
     floats = None if float_dtype is None else as_float_dtype(float_dtype)
     if floats is None and type(tree) in _ARRAY_TYPES and tree.dtype.kind in "biufc":
         return astensor(tree).to(target, stream=stream)
-    check_stream(stream, target)
+    check_stream(stream)
     return map_arrays(
         lambda tensor: tensor.to(target, dtype=cast_for(tensor, floats), stream=stream), tree
     )

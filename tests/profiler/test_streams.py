@@ -50,3 +50,14 @@ def test_the_longest_tasks_are_kept_and_all_are_counted(monkeypatch):
     [total], kept = p.recording.streams, [row.duration for row in p.recording.tasks]
     assert (total.tasks, len(kept)) == (30, 8)
     assert sum(kept) <= total.duration <= sum(kept) + 22 * min(kept)
+
+
+def test_a_request_that_only_had_to_wait_for_queued_work_is_no_refusal():
+    device = mxs.InterpreterDevice("1MiB", latency=0.02)
+    stream, batch = device.stream(), np.zeros(800_000, np.uint8)
+    with mxs.profile() as p:
+        for _ in range(3):
+            mxs.transfer(batch, device, stream=stream)
+        with pytest.raises(mxs.OutOfMemoryError):
+            mxs.alloc("2MiB", device)
+    assert [(row.failures, row.nbytes) for row in p.recording.refusals] == [(1, 2 << 20)]

@@ -25,6 +25,7 @@ typedef struct {
     const char *name;
     mx_pieces_kernel pieces;
     mx_transpose_kernel transpose[MX_WIDTHS];
+    mx_transpose_kernel transpose_pixels; /* Elements of 3 bytes. */
     mx_run_kernel swap[MX_WIDTHS]; /* Byte order, for widths 2 to 8. */
     /* From, to: among C's own types, and between float32 and the narrower floats. Else NULL. */
     mx_run_kernel cast[MX_TYPES][MX_TYPES];

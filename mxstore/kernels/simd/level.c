@@ -16,6 +16,7 @@ const mx_kernels TABLE(MX_LEVEL) = {
     .name = NAME(MX_LEVEL),
     .pieces = pieces,
     .transpose = {transpose_1, transpose_2, transpose_4, transpose_8, transpose_16},
+    .transpose_pixels = transpose_pixels,
     .swap = {NULL, swap_2, swap_4, swap_8, NULL},
     .cast = {EACH_SOURCE(PLAIN_ENTRIES) NARROW_ENTRIES(FLOAT16) NARROW_ENTRIES(BFLOAT16)
                  NARROW_ENTRIES(FLOAT8_E4M3FN) NARROW_ENTRIES(FLOAT8_E5M2)},

@@ -44,12 +44,17 @@ static void pieces(char *dst, ptrdiff_t dst_step, const char *src, ptrdiff_t src
     case 17 ... 32: return copy_ends(dst, dst_step, src, src_step, count, nbytes, 16);
     case 33 ... 64: return copy_ends(dst, dst_step, src, src_step, count, nbytes, 32);
     }
+    /* These are too short for the hardware to prefetch. */
+    const ptrdiff_t ahead = (ptrdiff_t)(1 + 2048 / nbytes) * src_step;
     for (size_t i = 0; i < count; i++, dst += dst_step, src += src_step) {
-        if (nbytes > 1024) {
+        if (nbytes > 2048) {
             memcpy(dst, src, nbytes);
             continue;
         }
+        const char *later = (const char *)((uintptr_t)src + (uintptr_t)ahead);
+        __builtin_prefetch(later + nbytes - 1);
         for (size_t done = 0; done + LINE < nbytes; done += LINE) {
+            __builtin_prefetch(later + done);
             for (size_t at = done; at < done + LINE; at += VECTOR) store(dst + at, load(src + at));
         }
         for (size_t at = nbytes - LINE; at < nbytes; at += VECTOR) store(dst + at, load(src + at));

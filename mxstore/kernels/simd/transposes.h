@@ -79,6 +79,41 @@ INLINE void transpose(char *dst, ptrdiff_t dst_stride, const char *src, ptrdiff_
     }
 }
 
+/* Three-byte pixels are spread to four, transposed, and squeezed again. That touches four bytes past
+ * a tile's rows on both sides, so the last two rows and columns are left to plain moves. */
+static void transpose_pixels(char *dst, ptrdiff_t dst_stride, const char *src, ptrdiff_t src_stride,
+                             size_t rows, size_t columns) {
+    ptrdiff_t tiled_rows = 0, tiled_columns = 0;
+#ifndef NO_PICK
+    static const char spread[16] = {0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0};
+    static const char squeeze[16] = {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0};
+    const vector spreading = load_lanes(spread, 0), squeezing = load_lanes(squeeze, 0);
+    tiled_rows = ((ptrdiff_t)rows - 2) / 4 * 4;
+    tiled_columns = ((ptrdiff_t)columns - 2) / (4 * LANES) * (4 * LANES);
+    for (ptrdiff_t row = 0; row < tiled_rows; row += 4) {
+        for (ptrdiff_t column = 0; column < tiled_columns; column += 4 * LANES) {
+            vector tile[4], zipped[4];
+            for (ptrdiff_t i = 0; i < 4; i++) {
+                const char *from = src + (column + i) * src_stride + 3 * row;
+                tile[i] = pick(load_lanes(from, 4 * src_stride), spreading);
+            }
+            zip(tile[0], tile[2], 4, &zipped[0], &zipped[1]);
+            zip(tile[1], tile[3], 4, &zipped[2], &zipped[3]);
+            zip(zipped[0], zipped[2], 4, &tile[0], &tile[1]);
+            zip(zipped[1], zipped[3], 4, &tile[2], &tile[3]);
+            for (ptrdiff_t i = 0; i < 4; i++) {
+                store_lanes(dst + (row + i) * dst_stride + 3 * column, 12, pick(tile[i], squeezing));
+            }
+        }
+    }
+#endif
+    for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++) {
+        ptrdiff_t done = row < tiled_rows ? tiled_columns : 0;
+        copy_ends(dst + row * dst_stride + 3 * done, 3, src + done * src_stride + 3 * row,
+                  src_stride, columns - done, 3, 2);
+    }
+}
+
 #define TRANSPOSE_KERNEL(width)                                                                  \
     static void transpose_##width(char *dst, ptrdiff_t dst_stride, const char *src,              \
                                   ptrdiff_t src_stride, size_t rows, size_t columns) {           \
