@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find mxstore -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]') setup.py
 
-.PHONY: build demo test test-interop test-numpy lint bench clean
+.PHONY: build demo test test-interop test-cross test-numpy lint bench clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/built
@@ -14,13 +14,16 @@ demo: build
 	$(BIN)/mxstore demo
 
 test: build $(VENV)/has-test
-	$(BIN)/python -m pytest -q --ignore=tests/interop $(ARGS)
+	$(BIN)/python -m pytest -q --ignore=tests/interop --ignore=tests/cross $(ARGS)
 
 test-interop: build $(VENV)/has-test $(VENV)/has-interop
 	$(BIN)/python -m pytest -q tests/interop $(ARGS)
 
-test-numpy: build $(VENV)/has-test
-	$(BIN)/python tests/numpy_suite.py
+test-cross: build $(VENV)/has-test
+	$(BIN)/python -m pytest -q tests/cross $(ARGS)
+
+test-numpy: build $(VENV)/has-numpy-tests
+	PATH="$(abspath $(BIN)):$$PATH" python tests/numpy_suite.py
 
 lint: build $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ PYTEST = ["-m", "pytest", "-q", "-m", "not slow", "--pyargs", "numpy._core", "nu
 LAUNCHERS = {"default": [], "mxstore": ["-m", "mxstore", "run"]}
 
 # These assert that the handler is NumPy's own. docs/speeding-up.md lists them.
-EXPECTED_TO_DIFFER = set()
+EXPECTED_TO_DIFFER = {"test_context_locality", "test_default_policy_singleton"}
 
 
 def outcomes(report):

@@ -9,6 +9,7 @@ from mxstore.kernels.dispatch cimport (
     FLOAT32,
     FLOAT64,
     UINT8,
+    UINT32,
 )
 from mxstore.system.bits cimport trailing_zeros
 
@@ -72,9 +73,11 @@ cdef bint add_cast(Conversion* conversion, const Kernels* kernels, int source, i
     if kernels.cast[source][target] != NULL:
         add(conversion, kernels.cast[source][target])
         return True
-    # One side is a narrow float, so go through float32. Only float64 would be rounded twice in a
-    # way that matters: NumPy rounds it once to float16, and ml_dtypes' ways are its own.
-    if source == FLOAT64 and target != FLOAT16:
+    # One side is a narrow float, so go through float32, unless that would round twice in a way
+    # that matters. NumPy rounds float64 once to float16, and ml_dtypes' ways are its own.
+    if (source == FLOAT64 and target != FLOAT16) or (
+        target == BFLOAT16 and UINT32 <= source < FLOAT32
+    ):
         return False
     add(conversion, kernels.round_to_odd if source == FLOAT64 else kernels.cast[source][FLOAT32])
     add(conversion, kernels.cast[FLOAT32][target])

@@ -5,6 +5,7 @@ cdef extern from "mxstore/kernels/simd/kernels.h" nogil:
     enum:
         BOOL "MX_BOOL"
         UINT8 "MX_UINT8"  # Then each width's unsigned and signed types, in order.
+        UINT32 "MX_UINT32"
         FLOAT32 "MX_FLOAT32"
         FLOAT64 "MX_FLOAT64"
         FLOAT16 "MX_FLOAT16"

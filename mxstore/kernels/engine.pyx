@@ -135,7 +135,9 @@ cdef copy_with_numpy(dst, src, tuple affine):
     with np.errstate(all="ignore"):
         if affine is not None:
             scale, offset = affine
-            src = src.astype(scale.dtype) * scale + offset
+            src = src.astype(scale.dtype)
+            # Multiplying by a complex 1 would turn an infinity's other part into NaN.
+            src = (src if src.dtype.kind == "c" and (scale == 1).all() else src * scale) + offset
         if not np.can_cast(src.dtype, dst.dtype, "unsafe"):
             # ml_dtypes has no casts between some of its own types. float32 holds them exactly.
             src = src.astype(np.complex64 if "complex" in src.dtype.name else np.float32)

@@ -7,9 +7,12 @@ from mxstore.kernels.engine cimport Reach, reach_of
 from mxstore.tensors.block cimport borrow_block
 from mxstore.tensors.tensor cimport Tensor, tensor_like
 
+import sys
+
 import numpy as np
 
 from mxstore.dtypes import as_dtype
+from mxstore.tensors.from_torch import array_on_torch
 from mxstore.tensors.storage import Storage
 
 cnp.import_array()
@@ -39,6 +42,9 @@ cdef cnp.ndarray as_array(x, copy):
     if isinstance(x, np.generic):
         pass  # Its buffer holds its bytes, and not its type.
     elif hasattr(x, "__dlpack__"):
+        torch = sys.modules.get("torch")
+        if isinstance(x, getattr(torch, "Tensor", ())):
+            return array_on_torch(torch, x, must_share)
         return np.from_dlpack(x)
     elif PyObject_CheckBuffer(x):
         return np.asarray(memoryview(x))

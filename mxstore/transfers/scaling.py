@@ -14,6 +14,8 @@ from mxstore.kernels.engine import PreparedCopy, copy_array, prepare_copy
 from mxstore.tensors.convert import astensor
 from mxstore.tensors.tensor import Tensor, array_on, empty
 
+_DOUBLES = (np.float64, np.longdouble, np.complex128, np.clongdouble)
+
 
 class _ScaledCopy(TransferManager):
     """Stands in for a platform's manager, which only has to move bytes that the engine cannot."""
@@ -46,15 +48,16 @@ def scaling(
     """Checks `scale` and `offset`, takes their values now, and returns a manager's adaptor."""
     work = _work_dtype(dst.dtype, src.dtype)
     # Adding -0.0 changes nothing, not even the sign of a zero.
+    nothing = complex(-0.0, -0.0) if work.kind == "c" else -0.0
     affine = (
         _values("scale", 1.0 if scale is None else scale, work, dst.shape),
-        _values("offset", -0.0 if offset is None else offset, work, dst.shape),
+        _values("offset", nothing if offset is None else offset, work, dst.shape),
     )
     return functools.partial(_ScaledCopy, affine)
 
 
 def _work_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
-    is_double = any(dtype.char in "dgDG" for dtype in dtypes)
+    is_double = any(dtype.type in _DOUBLES for dtype in dtypes)
     if any("complex" in dtype.type.__name__ or dtype.kind == "c" for dtype in dtypes):
         return np.dtype(np.complex128 if is_double else np.complex64)
     return np.dtype(np.float64 if is_double else np.float32)
@@ -62,7 +65,10 @@ def _work_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
 
 def _values(role: str, given: object, work: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     try:
-        values = np.asarray(given) if type(given) is float else astensor(given).to("host").numpy()
+        if isinstance(given, (int, float)):
+            values = np.asarray(float(given))
+        else:
+            values = astensor(given).to("host").numpy()
     except TypeError as error:
         raise TypeError(f"{role} must be a number or an array of numbers: {error}") from None
     if values.dtype.kind == "c" and work.kind != "c":

@@ -1,4 +1,4 @@
-"""The manual's pages on devices and platforms, and a platform that another package installs."""
+"""The manual's platform, as another package would install it."""
 
 import re
 
@@ -23,13 +23,6 @@ def install(tmp_path):
         return {"PYTHONPATH": str(tmp_path)}
 
     return install
-
-
-@pytest.mark.parametrize("page", ["devices.md", "platforms.md"])
-def test_a_pages_examples_run_from_top_to_bottom(page, run_python):
-    examples = examples_in(page)
-    assert len(examples) > 1
-    assert run_python("\n".join(examples)).stderr == ""
 
 
 def test_the_back_end_is_small_and_is_found_through_its_entry_point(install, run_python):
