@@ -1,4 +1,9 @@
+import ctypes
+import mmap
+
+import numpy as np
 import pytest
+from copy_reference import random_array
 
 import mxstore as mxs
 from mxstore.kernels.dispatch import LEVELS, cap_simd_level, simd_level
@@ -22,3 +27,19 @@ def threads(request):
     mxs.set_num_threads(request.param)
     yield
     mxs.set_num_threads(before)
+
+
+def fenced_memory(nbytes):
+    """Random bytes with a page on each side that ends the process if it is touched."""
+    page = mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, nbytes + 2 * page), np.uint8)
+    for fence in (memory[:page], memory[-page:]):
+        address = ctypes.c_void_p(fence.ctypes.data)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    memory[page:-page] = random_array(nbytes, np.uint8)
+    return memory[page:-page]
+
+
+@pytest.fixture(scope="module")
+def fenced_pair():
+    return fenced_memory(8 << 20), fenced_memory(8 << 20)

@@ -1,8 +1,6 @@
 """The copy engine against NumPy, over strides."""
 
-import ctypes
 import math
-import mmap
 import random
 
 import ml_dtypes
@@ -110,22 +108,6 @@ def test_a_destination_that_overlaps_itself_is_filled_as_numpy_fills_it():
 def test_extreme_ranks_and_empty_arrays_copy(shape):
     src = random_array(shape, "u2").T
     check_copy(np.zeros(src.shape, "u2"), src)
-
-
-def fenced_memory(nbytes):
-    """Random bytes with a page on each side that ends the process if it is touched."""
-    page = mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, nbytes + 2 * page), np.uint8)
-    for fence in (memory[:page], memory[-page:]):
-        address = ctypes.c_void_p(fence.ctypes.data)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
-    memory[page:-page] = random_array(nbytes, np.uint8)
-    return memory[page:-page]
-
-
-@pytest.fixture(scope="module")
-def fenced_pair():
-    return fenced_memory(8 << 20), fenced_memory(8 << 20)
 
 
 @pairs
