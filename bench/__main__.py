@@ -14,6 +14,7 @@ from bench.harness.options import Options
 QUESTIONS = {
     "alloc": "alloc",
     "refill": "refill",
+    "layouts": "layouts",
     "transfer": "transfer",
     "streams": "streams",
     "checkpoint": "checkpoint",

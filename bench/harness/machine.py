@@ -11,7 +11,9 @@ from pathlib import Path
 import mxstore as mxs
 from mxstore.sizes import format_size
 
-PACKAGES = "numpy torch jax transformers pyarrow pandas scipy scikit-learn memray"
+PACKAGES = (
+    "numpy torch opencv-python-headless jax transformers pyarrow pandas scipy scikit-learn memray"
+)
 
 
 def find_in(path: str, pattern: str) -> str:
