@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import threading
 from typing import NoReturn, Protocol
 
 from mxstore.profiler.sampler import defer_termination, finish_termination, is_terminating
@@ -16,6 +17,7 @@ class Running(Protocol):
 
 _running: dict[Running, bool] = {}  # Whether each has a file.
 _real_exit = os._exit
+_terminating = threading.Lock()
 
 
 def track(profile: Running, *, has_file: bool) -> None:
@@ -31,7 +33,8 @@ def forget(profile: Running) -> None:
 
 
 def terminate_if_asked() -> None:
-    if is_terminating():
+    # One thread does it: two would each wait for the other to end.
+    if is_terminating() and _terminating.acquire(blocking=False):
         try:
             _finish_all()
         finally:
