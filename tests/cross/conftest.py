@@ -14,7 +14,17 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 SIMD = ROOT / "mxstore" / "kernels" / "simd"
 PACKAGES = "gcc-aarch64-linux-gnu, libc6-dev-arm64-cross, qemu-user and libsimde-dev"
-KERNELS = ["pieces", "transpose", "swap", "cast", "round_to_odd", "affine32", "affine64", "stream"]
+KERNELS = [
+    "pieces",
+    "transpose",
+    "pixels",
+    "swap",
+    "cast",
+    "round_to_odd",
+    "affine32",
+    "affine64",
+    "stream",
+]
 
 
 def tool(name):

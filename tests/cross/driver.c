@@ -10,7 +10,7 @@
 
 extern const mx_kernels mx_kernels_tested;
 
-enum { PIECES, TRANSPOSE, SWAP, CAST, ROUND_TO_ODD, AFFINE32, AFFINE64, STREAM };
+enum { PIECES, TRANSPOSE, PIXELS, SWAP, CAST, ROUND_TO_ODD, AFFINE32, AFFINE64, STREAM };
 
 struct request {
     int64_t kernel, row, column;     /* Which member of the table, and its indices. */
@@ -30,6 +30,9 @@ static void run(const mx_kernels *table, struct request call, char *memory) {
     case TRANSPOSE:
         return table->transpose[call.row](dst, call.dst_stride, src, call.src_stride, count,
                                           call.second_count);
+    case PIXELS:
+        return table->transpose_pixels(dst, call.dst_stride, src, call.src_stride, count,
+                                       call.second_count);
     case SWAP: return table->swap[call.row](dst, src, count);
     case CAST: return table->cast[call.row][call.column](dst, src, count);
     case ROUND_TO_ODD: return table->round_to_odd(dst, src, count);

@@ -27,10 +27,10 @@ def check_move(run_kernel, kernel, shape, width, dst_strides, src_strides, **cal
 
 
 def check_transpose(run_kernel, width, shape, dst_stride, src_stride):
-    call = {"counts": shape, "indices": (WIDTHS.index(width), 0)}
-    call["strides"] = dst_stride, src_stride
+    kernel, index = ("pixels", 0) if width == 3 else ("transpose", WIDTHS.index(width))
+    call = {"counts": shape, "indices": (index, 0), "strides": (dst_stride, src_stride)}
     strides = (dst_stride, width), (width, src_stride)
-    check_move(run_kernel, "transpose", shape, width, *strides, **call)
+    check_move(run_kernel, kernel, shape, width, *strides, **call)
 
 
 def elementwise(run_kernel, kernel, dtype, *inputs, indices=(0, 0)):
@@ -52,7 +52,7 @@ def check_cast(run_kernel, values, dtype):
     assert_is_cast_of(elementwise(run_kernel, "cast", dtype, values, indices=indices), values)
 
 
-@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize("width", [*WIDTHS, 3])
 def test_tiles_transpose(run_kernel, width):
     for rows, columns in itertools.product([1, 2, 4, 7, 8, 15, 16, 17, 33, 64, 65, 131], repeat=2):
         for padding, sign in [(0, 1), (5, -1)]:

@@ -80,6 +80,14 @@ def test_matrices_of_many_blocks_transpose(check_fenced, threads, dtype, shape):
     check_fenced(dense(src), src)
 
 
+def test_three_byte_pixels_transpose_and_rotate_at_every_size_around_a_tile(check_fenced):
+    for shape in itertools.product([2, 3, 4, 5, 6, 8, 9, 16, 17, 18, 33, 200], repeat=2):
+        turned = np.empty((*shape, 3), "u1").transpose(1, 0, 2)
+        for src in (turned, turned[::-1], turned[:, ::-1]):
+            check_fenced(dense(src), src)
+        check_fenced(np.empty((shape[1], shape[0] + 1, 3), "u1")[:, :-1], turned)
+
+
 def test_runs_of_any_short_length_move_whole(check_fenced):
     for run in [*range(1, 70), 127, 128, 129, 511, 512, 513, 1023, 1024, 1025]:
         pixels = np.empty((23, 19, run), "u1")
