@@ -93,7 +93,7 @@ cdef void pack_and_stage(const Plan* plan, const Block* block, char* scratch) no
     cdef int place, index
     box.rank = 0
     for place in range(plan.rank):
-        index = plan.source_order[place]
+        index = plan.pack_order[place]
         axis = &plan.axes[index]
         add_side(&box, Side(block.extents[index], axis.packed, axis.strides[SRC]))
     permute(plan.kernels, pack, block.starts[SRC], &box, width, True)

@@ -43,8 +43,8 @@ cdef struct Plan:
     int run_axes                # How many of the first axes make up one run of the destination.
     bint permutes_directly      # Straight into the destination.
     bint stages                 # The source. A scale and an offset are always staged.
-    bint packs                  # The source is first copied as it lies, in `source_order`.
-    int[MAX_RANK] source_order
+    bint packs                  # The source goes by way of a pack, mostly as it lies.
+    int[MAX_RANK] pack_order    # The axes, from the fastest in the pack.
     size_t pack_at
     bint streams
     size_t[OPERANDS] stage_at   # Offsets into the scratch.

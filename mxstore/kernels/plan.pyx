@@ -177,8 +177,8 @@ cdef void choose_route(Plan* plan) noexcept nogil:
         and run * plan.widths[DST] >= 4 * LINE
     )
     cdef bint is_run = first.strides[SRC] == <ptrdiff_t>plan.widths[SRC]
-    plan.permutes_directly = (
-        plan.conversion.count == 0 and not plan.streams and (plan.blocks == 1 or not tiles(plan))
+    plan.permutes_directly = plan.conversion.count == 0 and not plan.streams and (
+        plan.blocks == 1 or not (tiles(plan) or flips_channels(plan))
     )
     plan.stages = not plan.permutes_directly and not (
         is_run
@@ -193,6 +193,17 @@ cdef bint tiles(const Plan* plan) noexcept nogil:
     cdef int fastest = next_in_source(plan, 0)
     return fastest > 0 and plan.axes[fastest].extent >= 8 and (
         plan.axes[fastest].strides[DST] >= 4 * LINE
+    )
+
+
+cdef bint flips_channels(const Plan* plan) noexcept nogil:
+    """As BGR to RGB does. No kernel does that, but two shuffles do, by way of planes."""
+    cdef ptrdiff_t width = plan.widths[SRC]
+    return (
+        plan.rank > 1
+        and plan.axes[0].strides[SRC] == -width
+        and 0 < plan.axes[1].strides[SRC] <= 16
+        and plan.axes[0].length * width <= 16
     )
 
 
@@ -223,17 +234,21 @@ cdef void lay_out_stages(Plan* plan) noexcept nogil:
 
 
 cdef void lay_out_pack(Plan* plan) noexcept nogil:
-    plan.packs = plan.stages and plan.blocks > 1 and reads_in_scraps(plan)
+    cdef bint planar = flips_channels(plan)
+    plan.packs = plan.stages and plan.blocks > 1 and (planar or reads_in_scraps(plan))
     cdef size_t nbytes = plan.widths[SRC], passed = 0
     cdef size_t reach = nbytes  # In the source, for as long as it is contiguous.
     cdef int place
     cdef Axis* axis
     for place in range(plan.rank if plan.packs else 0):
-        plan.source_order[place] = next_in_source(plan, passed)
-        if plan.source_order[place] < 0:  # A stride is zero, or two are equal.
+        if planar:
+            plan.pack_order[place] = 1 - place if place < 2 else place
+        else:
+            plan.pack_order[place] = next_in_source(plan, passed)
+        if plan.pack_order[place] < 0:  # A stride is zero, or two are equal.
             plan.packs = False
             return
-        axis = &plan.axes[plan.source_order[place]]
+        axis = &plan.axes[plan.pack_order[place]]
         passed = magnitude(axis.strides[SRC])
         if passed != reach and axis.extent > 1:
             nbytes = padded(nbytes, LINE)
