@@ -7,6 +7,7 @@ from libc.string cimport memcmp, memcpy, memset
 from mxstore.kernels.conversions cimport Conversion
 from mxstore.kernels.permute cimport MAX_RANK, Box, Side, add_side, advance, permute
 from mxstore.kernels.plan cimport CHUNK, DST, OFFSET, OPERANDS, SCALE, SRC, Axis, Plan
+from mxstore.system.bits cimport trailing_zeros
 from mxstore.system.cpu cimport prefetch
 
 cdef enum:
@@ -162,8 +163,11 @@ cdef inline void convert_run(
         if not lands or conversion.count > 1:
             # Each chunk ends on a cache line, so that none is streamed in parts. They are short
             # when streaming, so that reading and writing go on at once.
-            chunk = CHUNK // (4 if plan.streams else 1) // conversion.widest
-            chunk = min(count, chunk - <uintptr_t>dst % 64 // plan.widths[DST] % chunk)
+            chunk = (CHUNK // 4 if plan.streams else CHUNK) >> trailing_zeros(conversion.widest)
+            chunk = min(count, chunk - (<uintptr_t>dst % 64 >> trailing_zeros(plan.widths[DST])))
+        if plan.streams and not plan.stages:  # Or reading would pause while each chunk is written.
+            for place in range(0, chunk * plan.widths[SRC], 64):
+                prefetch(src + place + CHUNK // 2)
         given = src
         for index in range(conversion.count):
             result = dst if lands and index == conversion.count - 1 else scratch + index % 2 * CHUNK

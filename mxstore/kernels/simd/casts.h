@@ -71,9 +71,12 @@ INLINE uint32_t narrow(uint32_t bits, int size, int mantissa, int bias, int32_t 
     /* Floats near this one are as far apart as the subnormals, so the addition does the rounding. */
     const uint32_t rounder = (uint32_t)(128 - bias + shift) << 23;
     int32_t subnormal = (int32_t)(bits_of(float_of(magnitude) + float_of(rounder)) - rounder);
-    int32_t code = magnitude < (128 - bias) << 23 ? subnormal : normal;
+    /* Each of the two is the smaller where it does not apply, once `subnormal` is capped. */
+    subnormal = subnormal < 1 << mantissa ? subnormal : 1 << mantissa;
+    int32_t code = normal > subnormal ? normal : subnormal;
     code = code < top ? code : top;
-    return (magnitude > 0x7F800000 ? nan : code) | bits >> 31 << (size - 1);
+    code |= (0x7F800000 - magnitude) >> 31 & nan;
+    return ((uint32_t)code << (32 - size) | (bits & 0x80000000)) >> (32 - size);
 }
 
 #define NARROW_FLOAT(name, Code, ...)                                                       \
@@ -109,8 +112,32 @@ NARROW_FLOAT(FLOAT16, uint16_t, 10, 15, 0x7C00, 0x7E00)
 #endif
 
 RUN_KERNEL(BFLOAT16_to_FLOAT32, uint16_t, uint32_t, (uint32_t)x << 16)
-RUN_KERNEL(FLOAT32_to_BFLOAT16, uint32_t, uint16_t,
-           ((int32_t)(x & 0x7FFFFFFF) > 0x7F800000 ? x | 0x400000 : x + 0x7FFF + (x >> 16 & 1)) >> 16)
+
+/* Leaves the bfloat16 in the upper half. It is a macro so as to serve words and vectors alike. */
+#define ROUNDED_TO_BFLOAT16(x, nan_mask) \
+    (((x) + ((0x7FFF + ((x) >> 16 & 1)) & ~(nan_mask))) | ((nan_mask) & 0x400000))
+
+RUN_KERNEL(FLOAT32_to_LAST_BFLOAT16, uint32_t, uint16_t,
+           ROUNDED_TO_BFLOAT16(x, -(uint32_t)((x & 0x7FFFFFFF) > 0x7F800000)) >> 16)
+
+/* The commonest cast of all, and compilers pack its halves clumsily. */
+static void FLOAT32_to_BFLOAT16(char *dst, const char *src, size_t count) {
+#ifndef NO_PICK
+    typedef uint32_t words __attribute__((vector_size(VECTOR)));
+    typedef float floats __attribute__((vector_size(VECTOR)));
+    static const int8_t upper_halves[24] = {-1, -1, -1, -1, -1, -1, -1, -1, 2,  3,  6,  7,
+                                            10, 11, 14, 15, -1, -1, -1, -1, -1, -1, -1, -1};
+    const vector to_low = load_lanes((const char *)upper_halves + 8, 0);
+    const vector to_high = load_lanes((const char *)upper_halves, 0);
+    for (; count >= VECTOR / 2; count -= VECTOR / 2, dst += VECTOR, src += 2 * VECTOR) {
+        words low = (words)load_lanes(src, 32), high = (words)load_lanes(src + 16, 32);
+        low = ROUNDED_TO_BFLOAT16(low, (words)((floats)low != (floats)low));
+        high = ROUNDED_TO_BFLOAT16(high, (words)((floats)high != (floats)high));
+        store(dst, pick((vector)low, to_low) | pick((vector)high, to_high));
+    }
+#endif
+    FLOAT32_to_LAST_BFLOAT16(dst, src, count);
+}
 
 /* Cuts the mantissa to float32's, leaving its last bit set if anything was lost. */
 INLINE float rounded_to_odd(uint64_t bits) {
