@@ -4,7 +4,7 @@ from libc.string cimport memset
 
 from mxstore.allocators.base cimport Allocator, Counters
 from mxstore.allocators.pointer_table cimport PointerTable
-from mxstore.allocators.pool cimport PoolAllocator, put_quickly, take_quickly
+from mxstore.allocators.pool cimport PoolAllocator, put, take_quickly
 from mxstore.allocators.watchers cimport Refusal, watch
 from mxstore.system.atomics cimport atomic_load
 
@@ -40,7 +40,7 @@ cdef inline void* gate_allocate(
 # False: the pointer is foreign, and nothing was done.
 cdef inline bint gate_free(Gate gate, void* ptr) noexcept nogil:
     if atomic_load(&watch.flags) | atomic_load(&gate.side_count) == 0:
-        return put_quickly(gate.home, ptr, &gate.counters) or gate.home.put(ptr, &gate.counters)
+        return put(gate.home, ptr, &gate.counters)
     return free_fully(gate, ptr)
 
 

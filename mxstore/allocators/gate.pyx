@@ -20,6 +20,7 @@ from mxstore.allocators.pointer_table cimport (
     table_put,
     table_reserve,
 )
+from mxstore.allocators.pool cimport put
 from mxstore.allocators.watchers cimport BY_ALLOCATOR, BY_BUDGET, BY_INJECTION, Watcher, watch
 from mxstore.system.atomics cimport (
     atomic_add,
@@ -207,7 +208,7 @@ cdef inline bint deallocate(Gate gate, void* ptr) noexcept nogil:
     # The side table comes first, because an adaptor hands on the pool's own pointers.
     if atomic_load(&gate.side_count) != 0 and deallocate_on_side(gate, ptr):
         return True
-    return gate.home.put(ptr, &gate.counters)
+    return put(gate.home, ptr, &gate.counters)
 
 
 cdef bint deallocate_on_side(Gate gate, void* ptr) noexcept nogil:

@@ -2,28 +2,29 @@ from libc.stdint cimport uintptr_t
 
 from mxstore.allocators.base cimport Counters, count_allocation
 from mxstore.allocators.cache cimport PageCache
-from mxstore.allocators.heap cimport PAGE, SLAB, Span
+from mxstore.allocators.heap cimport BLOCK, PAGE, SLAB, Span
 from mxstore.allocators.page_map cimport span_at
 from mxstore.allocators.slabs cimport SLOT_MAX, put_slot, size_class_of, take_slot
-from mxstore.system.atomics cimport drop_lock, try_lock
+from mxstore.system.atomics cimport drop_lock, take_lock, try_lock
 from mxstore.system.bits cimport round_up
 
 
 cdef class PoolAllocator(PageCache):
     cdef size_t blocks_staggered
 
-    # The gate's way in. These need no size, and count into `tally`, unless it is NULL, under the
+    # The gate's way in, with `put` below. These need no size, and count into `tally`, unless it is NULL, under the
     # pool's own lock. A pointer that the pool does not know gives False, or a size of 0.
     cdef void* take(
         self, size_t nbytes, size_t alignment, bint zero, Counters* tally
     ) noexcept nogil
-    cdef bint put(self, void* ptr, Counters* tally) noexcept nogil
     cdef bint stretch(self, void* ptr, size_t new_nbytes, Counters* tally) noexcept nogil
     cdef size_t size_of(self, void* ptr) noexcept nogil
 
+    cdef void put_pages_and_unlock(self, Span* span, Counters* tally) noexcept nogil
 
-# The commonest cases of `take` and `put`, inline and with no call, to keep up with NumPy's own
-# cache of small blocks. On NULL or False nothing was done, and the full method must be asked.
+
+# These two are inline, with no call for a small block, to keep up with NumPy's own cache of them.
+# When the first gives NULL, `take` must be asked.
 
 cdef inline void* take_quickly(
     PoolAllocator pool, size_t nbytes, size_t alignment, Counters* tally
@@ -40,24 +41,29 @@ cdef inline void* take_quickly(
     return ptr
 
 
-cdef inline bint put_quickly(PoolAllocator pool, void* ptr, Counters* tally) noexcept nogil:
-    if not try_lock(&pool.lock):
-        return False
-    cdef Span* slab = span_at(&pool.pages, <uintptr_t>ptr)
-    cdef bint quick = (
-        slab != NULL
-        and slab.state == SLAB
-        and slab.free_count < slab.slot_count
-        and not frees_slab(pool, slab)
-    )
-    if quick:
-        count_put(pool, slab.block_nbytes, tally)
-        put_slot(&pool.slabs, slab, <uintptr_t>ptr)
+cdef inline bint put(PoolAllocator pool, void* ptr, Counters* tally) noexcept nogil:
+    take_lock(&pool.lock)
+    cdef Span* span = live_span(pool, ptr)
+    if span != NULL and (span.state != SLAB or frees_slab(pool, span)):
+        pool.put_pages_and_unlock(span, tally)
+        return True
+    if span != NULL:
+        count_put(pool, span.block_nbytes, tally)
+        put_slot(&pool.slabs, span, <uintptr_t>ptr)
     drop_lock(&pool.lock)
-    return quick
+    return span != NULL
 
 
 # With the pool's lock held.
+
+cdef inline Span* live_span(PoolAllocator pool, void* ptr) noexcept nogil:
+    cdef Span* span = span_at(&pool.pages, <uintptr_t>ptr)
+    if span == NULL:
+        return NULL
+    if span.state == SLAB:
+        return span if span.free_count < span.slot_count else NULL
+    return span if span.state == BLOCK and span.ptr == <uintptr_t>ptr else NULL
+
 
 cdef inline bint frees_slab(PoolAllocator pool, const Span* slab) noexcept nogil:
     """Whether it goes with its next freed slot. A size class keeps its last, for loops' sake."""

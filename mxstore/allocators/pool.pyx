@@ -25,12 +25,11 @@ from mxstore.allocators.heap cimport (
     split_span,
     take_span,
 )
-from mxstore.allocators.page_map cimport ADDRESS_BITS, set_span_at, span_at
+from mxstore.allocators.page_map cimport ADDRESS_BITS, set_span_at
 from mxstore.allocators.slabs cimport (
     SLOT_MAX,
     SLOT_UNIT,
     make_slab,
-    put_slot,
     retire_slab,
     set_holes,
     size_class_of,
@@ -102,7 +101,7 @@ cdef class PoolAllocator(PageCache):
         return self.take(nbytes, alignment, zero, NULL)
 
     cdef void c_deallocate(self, void* ptr, size_t nbytes, size_t alignment) noexcept nogil:
-        self.put(ptr, NULL)
+        put(self, ptr, NULL)
 
     cdef bint c_resize(
         self, void* ptr, size_t nbytes, size_t new_nbytes, size_t alignment
@@ -114,26 +113,17 @@ cdef class PoolAllocator(PageCache):
     ) noexcept nogil:
         return take_block(self, nbytes, alignment, zero, tally)
 
-    cdef bint put(self, void* ptr, Counters* tally) noexcept nogil:
-        cdef bint unsettled = False
-        take_lock(&self.lock)
-        cdef Span* span = live_span(self, ptr)
-        if span == NULL:
-            drop_lock(&self.lock)
-            return False
+    cdef void put_pages_and_unlock(self, Span* span, Counters* tally) noexcept nogil:
+        """For a large block, or the last slot of a slab that goes with it."""
         count_put(self, span.block_nbytes, tally)
         if span.state == BLOCK:
             park(self, span)
-            unsettled = note_release(self)
-        elif frees_slab(self, span):
-            retire_slab(&self.slabs, &self.heap, &self.pages, span)
-            unsettled = note_release(self)
         else:
-            put_slot(&self.slabs, span, <uintptr_t>ptr)
+            retire_slab(&self.slabs, &self.heap, &self.pages, span)
+        cdef bint unsettled = note_release(self)
         drop_lock(&self.lock)
         if unsettled:
             self.settle()
-        return True
 
     cdef bint stretch(self, void* ptr, size_t new_nbytes, Counters* tally) noexcept nogil:
         cdef bint resized = False
@@ -236,15 +226,6 @@ cdef void clear(PoolAllocator pool, uintptr_t start, uintptr_t end) noexcept nog
 
 
 # The rest runs with the pool's lock held.
-
-cdef inline Span* live_span(PoolAllocator pool, void* ptr) noexcept nogil:
-    cdef Span* span = span_at(&pool.pages, <uintptr_t>ptr)
-    if span == NULL:
-        return NULL
-    if span.state == SLAB:
-        return span if span.free_count < span.slot_count else NULL
-    return span if span.state == BLOCK and span.ptr == <uintptr_t>ptr else NULL
-
 
 cdef inline bint note_release(PoolAllocator pool) noexcept nogil:
     """Returns whether the cache needs settling."""

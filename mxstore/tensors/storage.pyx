@@ -6,8 +6,10 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport uintptr_t
 
 from mxstore.allocators.base cimport DEFAULT_ALIGNMENT, checked_alignment, checked_size
+from mxstore.allocators.gate cimport Gate, gate_allocate, gate_free
+from mxstore.allocators.watchers cimport Refusal, watch
 from mxstore.devices.accesses cimport boundaries
-from mxstore.devices.device cimport device as find_device, host
+from mxstore.devices.device cimport Device, device as find_device, host
 from mxstore.tensors.block cimport Block, allocate_block, require_host
 from mxstore.tensors.tensor cimport await_export, tensor_on
 
@@ -17,6 +19,8 @@ from mxstore.dtypes import as_dtype
 from mxstore.sizes import format_size
 from mxstore.tensors.layouts import as_shape, dense_strides
 
+cdef Gate gate = host.gate
+Py_INCREF(gate)  # Handles are freed until the very end of the process.
 cdef object HOST_NAME = "host"
 cdef object USUAL_ALIGNMENT = DEFAULT_ALIGNMENT
 
@@ -28,7 +32,12 @@ cdef class Storage:
     The block goes back to its allocator when its last handle, tensor and export are gone.
     """
 
-    cdef Block block  # None after `free`.
+    # A handle on the host's pool has its memory to itself, with no Block, until it is first
+    # shared. That halves the objects that a short-lived buffer costs.
+    cdef char* own_ptr
+    cdef size_t own_nbytes
+    cdef size_t own_alignment
+    cdef Block block  # None until then, and after `free`.
     # Set by an export and never cleared: numpy.ndarray(buffer=s) ends its export at once, and
     # trusts the handle to keep the memory.
     cdef Block lent
@@ -37,14 +46,19 @@ cdef class Storage:
     def __init__(self):
         raise TypeError("make a Storage with mxstore.alloc")
 
+    def __dealloc__(self):
+        free_own(self)
+
     @property
     def ptr(self):
         """The block's address; 0 if it is empty."""
+        if self.own_ptr != NULL:
+            return <uintptr_t>self.own_ptr
         return <uintptr_t>block_of(self).ptr
 
     @property
     def nbytes(self):
-        return block_of(self).nbytes
+        return self.own_nbytes if self.own_ptr != NULL else block_of(self).nbytes
 
     @property
     def alignment(self):
@@ -61,13 +75,16 @@ cdef class Storage:
 
     def free(self):
         """Ends this handle. Tensors on the block stay valid, and a second call does nothing."""
+        free_own(self)
         self.block = None
 
     def __enter__(self):
-        block_of(self)
+        if self.own_ptr == NULL:
+            block_of(self)
         return self
 
     def __exit__(self, *exception):
+        free_own(self)
         self.block = None
 
     def view(self, dtype, shape, *, offset=0):
@@ -114,7 +131,7 @@ cdef class Storage:
         return self.view(np.uint8, self.nbytes)._operand()
 
     def __repr__(self):
-        cdef Block block = self.block
+        cdef Block block = block_of(self) if self.own_ptr != NULL else self.block
         if block is None or block.gone:
             return "<Storage, freed>"
         return (
@@ -135,13 +152,21 @@ def alloc(nbytes, device="host", *, alignment=64, zero=False, allocator=None):
     0
     """
     cdef Storage storage = Storage.__new__(Storage)
-    storage.block = allocate_block(
-        host if device is HOST_NAME else find_device(device),
-        checked_size(nbytes),
-        <size_t>DEFAULT_ALIGNMENT if alignment is USUAL_ALIGNMENT else checked_alignment(alignment),
-        zero,
-        allocator,
-    )
+    cdef Device place = host if device is HOST_NAME else find_device(device)
+    cdef size_t size = checked_size(nbytes)
+    cdef size_t boundary = DEFAULT_ALIGNMENT
+    cdef Refusal why
+    if alignment is not USUAL_ALIGNMENT:
+        boundary = checked_alignment(alignment)
+    if (
+        place is host and gate.winner is gate.home and allocator is None
+        and size != 0 and zero is False and not watch.flags
+    ):
+        storage.own_ptr = <char*>gate_allocate(gate, <void*>gate.home, size, boundary, False, &why)
+        storage.own_nbytes = size
+        storage.own_alignment = boundary
+    if storage.own_ptr == NULL:
+        storage.block = allocate_block(place, size, boundary, zero, allocator)
     return storage
 
 
@@ -151,7 +176,24 @@ def storage_of(Block block not None):
     return storage
 
 
+cdef inline void free_own(Storage storage) noexcept:
+    cdef char* ptr = storage.own_ptr
+    if ptr != NULL:
+        storage.own_ptr = NULL
+        gate_free(gate, ptr)
+
+
 cdef inline Block block_of(Storage storage):
+    cdef Block block
+    if storage.own_ptr != NULL:
+        block = Block.__new__(Block)
+        if storage.own_ptr != NULL:  # Making an object can run a finalizer that frees or shares it.
+            block.device = host
+            block.allocator = gate.home
+            block.nbytes = storage.own_nbytes
+            block.alignment = storage.own_alignment
+            block.ptr, storage.own_ptr = storage.own_ptr, NULL
+            storage.block = block
     if storage.block is None or storage.block.gone:
         raise ValueError("this storage was freed, and cannot be used after free()")
     return storage.block
