@@ -35,6 +35,7 @@ __all__ = [
     "load",
     "load_ipython_extension",
     "load_metadata",
+    "ops",
     "platforms",
     "prefetch",
     "profile",
@@ -46,12 +47,14 @@ __all__ = [
     "transfer",
     "trim",
     "uninstall",
+    "vectorize",
+    "vectorizers",
     "zeros",
 ]
 
 # Each name is imported on first use. Every process under `mxstore run` imports this package, and
 # most need only the pool and the hooks.
-_SUBPACKAGES = ("allocators", "platforms", "testing")
+_SUBPACKAGES = ("allocators", "ops", "platforms", "testing", "vectorizers")
 _NAMES = {
     "devices.device": ("Device", "device"),
     "devices.interpreter": ("InterpreterDevice",),
@@ -70,10 +73,11 @@ _NAMES = {
     "transfers.copy": ("copy",),
     "transfers.prefetch": ("prefetch",),
     "transfers.transfer": ("transfer",),
+    "vectorizers.vectorize": ("vectorize",),
 }
 
 if TYPE_CHECKING:
-    from mxstore import allocators, platforms, testing
+    from mxstore import allocators, ops, platforms, testing, vectorizers
     from mxstore.devices.device import Device, device
     from mxstore.devices.interpreter import InterpreterDevice
     from mxstore.devices.statistics import reset_peak, stats, trim
@@ -91,6 +95,7 @@ if TYPE_CHECKING:
     from mxstore.transfers.copy import copy
     from mxstore.transfers.prefetch import prefetch
     from mxstore.transfers.transfer import transfer
+    from mxstore.vectorizers.vectorize import vectorize
 else:
 
     def __getattr__(name: str) -> Any:
