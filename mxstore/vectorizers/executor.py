@@ -19,6 +19,8 @@ from mxstore.vectorizers.graph import readable
 from mxstore.vectorizers.memory import Schedule, Step
 from mxstore.vectorizers.plans import Plan
 
+_SMALLEST_BUFFER = 16  # Elements.
+
 
 def execute(
     plan: Plan,
@@ -113,16 +115,18 @@ class _Frame:
         for slot, position in schedule.direct.items():
             slots[slot] = targets[position]
         for step in schedule.steps:
-            if step.errors is None:
+            if step.errors is None and not step.unbuffered:
                 _run_step(step, slots)
             else:
-                with np.errstate(**step.errors):
+                with np.errstate(**step.errors or {}):  # It restores the buffer size too.
+                    if step.unbuffered:
+                        np.setbufsize(_SMALLEST_BUFFER)
                     _run_step(step, slots)
         return [slots[slot] for slot in schedule.results]
 
 
 def _run_step(step: Step, slots: list[Any]) -> None:
-    op_type, kernel, inputs, outputs, attrs, _, is_view = step
+    op_type, kernel, inputs, outputs, attrs, _, is_view, _ = step
     if not isinstance(kernel, Kernel):
         given = {name: slots[slot] for name, slot in inputs.items()}
         run_fresh(op_type, kernel, given, {name: slots[at] for name, at in outputs.items()}, attrs)

@@ -21,6 +21,7 @@ from mxstore.vectorizers.folding import simplified
 from mxstore.vectorizers.graph import Node, Value
 
 ALIGNMENT = 64
+LONG_ROW = 512  # Elements.
 
 
 class Step(NamedTuple):
@@ -31,6 +32,7 @@ class Step(NamedTuple):
     attrs: Attrs
     errors: Mapping[str, Any] | None  # How to treat floating-point errors, if not as the caller.
     is_view: bool
+    unbuffered: bool  # Whether NumPy should be kept from copying operands to its own buffers.
 
 
 @dataclass
@@ -122,8 +124,9 @@ class _Planner:
             home.slots.append(outputs[name])
         inputs = {name: self.slots[value] for name, value in node.inputs.items()}
         errors = None if node.errors == self.errors else node.errors
+        flags = views is not None, _broadcasts_along_long_rows(node)
         self.schedule.steps.append(
-            Step(node.op_type, node.factory, inputs, outputs, node.attrs, errors, views is not None)
+            Step(node.op_type, node.factory, inputs, outputs, node.attrs, errors, *flags)
         )
 
     def _view_strides(self, node: Node) -> list[Shape] | None:
@@ -153,6 +156,19 @@ class _Planner:
             ):
                 return home
         return None
+
+
+def _broadcasts_along_long_rows(node: Node) -> bool:
+    """NumPy writes a broadcast operand out to lengthen its inner loop. Long rows gain nothing."""
+    if not isinstance(node.factory, Kernel) or not node.factory.in_place:
+        return False
+    out = node.outputs["out"]
+    arrays = [value.spec for value in node.inputs.values() if value.spec.shape]
+    return (
+        any(spec.shape != out.shape for spec in arrays)
+        and all(spec.dtype == out.dtype for spec in arrays)  # A cast needs the buffers.
+        and out.shape[-1] >= LONG_ROW
+    )
 
 
 @dataclass

@@ -127,6 +127,12 @@ def test_a_chain_runs_in_the_memory_of_its_result():
     np.testing.assert_allclose(result.to("host").numpy(), [softmax(row) for row in x], rtol=1e-4)
 
 
+def test_long_rows_leave_numpys_buffer_size_alone():
+    before = np.getbufsize()
+    assert_like_loop(softmax, np.random.default_rng(0).standard_normal((3, 2048)))
+    assert np.getbufsize() == before
+
+
 def test_scratch_is_reused_and_bounded_by_the_chunk():
     def shuffle(x):
         for _ in range(20):
