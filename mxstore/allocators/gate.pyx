@@ -20,7 +20,7 @@ from mxstore.allocators.pointer_table cimport (
     table_put,
     table_reserve,
 )
-from mxstore.allocators.pool cimport put
+from mxstore.allocators.pool cimport put, take_quickly
 from mxstore.allocators.watchers cimport BY_ALLOCATOR, BY_BUDGET, BY_INJECTION, Watcher, watch
 from mxstore.system.atomics cimport (
     atomic_add,
@@ -151,6 +151,7 @@ cdef bint gate_resize(Gate gate, void* ptr, size_t new_nbytes) noexcept nogil:
         return resize_in_place(gate, ptr, new_nbytes)
     # Shrinking is never refused, and does not make an unwatched block a watched one.
     cdef bint grows = new_nbytes > gate_size_of(gate, ptr)
+    cdef bint known
     cdef Refusal why
     take_lock(&watch.lock)
     cdef bint resized = (
@@ -158,7 +159,8 @@ cdef bint gate_resize(Gate gate, void* ptr, size_t new_nbytes) noexcept nogil:
     ) and resize_in_place(gate, ptr, new_nbytes)
     cdef void* watcher = watch.first if resized else NULL
     while watcher != NULL:
-        if (<Watcher>watcher).freed(<void*>gate, <uintptr_t>ptr) or grows:
+        known = (<Watcher>watcher).freed(<void*>gate, <uintptr_t>ptr)
+        if grows or (known and (<Watcher>watcher).has_room(<void*>gate, new_nbytes, 0, &why)):
             (<Watcher>watcher).allocated(<void*>gate, <uintptr_t>ptr, new_nbytes)
         watcher = (<Watcher>watcher).following
     drop_lock(&watch.lock)
@@ -175,9 +177,10 @@ cdef size_t gate_size_of(Gate gate, void* ptr) noexcept nogil:
 cdef inline void* allocate(
     Gate gate, void* allocator, size_t nbytes, size_t alignment, bint zero
 ) noexcept nogil:
-    if goes_home(gate, allocator):
-        return gate.home.take(nbytes, alignment, zero, &gate.counters)
-    return allocate_on_side(gate, allocator, nbytes, alignment, zero)
+    if not goes_home(gate, allocator):
+        return allocate_on_side(gate, allocator, nbytes, alignment, zero)
+    cdef void* ptr = NULL if zero else take_quickly(gate.home, nbytes, alignment, &gate.counters)
+    return ptr if ptr != NULL else gate.home.take(nbytes, alignment, zero, &gate.counters)
 
 
 cdef void* allocate_on_side(

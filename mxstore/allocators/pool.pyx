@@ -220,7 +220,9 @@ cdef void clear(PoolAllocator pool, uintptr_t start, uintptr_t end) noexcept nog
         return
     # The start is the likeliest part to be used, and may share its huge page with a neighbour.
     cdef uintptr_t rest = round_up(start, HUGE_PAGE)
-    if end - start >= LAZY_ZERO_MIN and pool.c_release_pages(<void*>rest, end - rest):
+    # The block owns all of its last page. Clearing a part of it would fault a huge page in.
+    cdef size_t nbytes = round_up(end, PAGE) - rest
+    if end - start >= LAZY_ZERO_MIN and pool.c_release_pages(<void*>rest, nbytes):
         end = rest
     memset(<void*>start, 0, end - start)
 

@@ -6,7 +6,6 @@ import importlib
 import warnings
 from typing import Any
 
-from mxstore.hooks import torch_callbacks
 from mxstore.hooks.imports import when_imported
 from mxstore.registry import lock
 
@@ -26,6 +25,7 @@ class TorchHook:
         # Late, because most programs never need them.
         import ctypes
 
+        from mxstore.hooks import torch_callbacks
         from mxstore.hooks.torch_build import ShimError, load_shim
 
         try:

@@ -183,7 +183,6 @@ cdef class Recorder(Watcher):
         if logs:
             logged.end = self.now
         change(self, ledger, block.tag, -1, -<Py_ssize_t>block.nbytes)
-        prepare(ledger)  # A block that shrinks comes straight back, with no `has_room` between.
         return True
 
     cdef void refused(self, void* gate, size_t nbytes) noexcept nogil:
