@@ -31,6 +31,8 @@ def _infer(function: Callable[..., Any], *specs: Spec, dtype: Any = None) -> Spe
 
 
 def _where(condition: Any, x: Any, y: Any, *, out: Array) -> None:
+    # np.where wraps an int that does not fit, where np.copyto raises.
+    x, y = (np.where(True, v, np.zeros((), out.dtype)) if type(v) is int else v for v in (x, y))
     np.copyto(out, y, casting="unsafe")
     np.copyto(out, x, casting="unsafe", where=np.asarray(condition, bool))
 

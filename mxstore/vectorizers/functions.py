@@ -105,6 +105,10 @@ def _hstack(tup: Any) -> Any:
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     a = _traced(a)
+    if a.dtype.kind in "iu":  # NumPy drops a bound that the type cannot pass.
+        limits = np.iinfo(a.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
     if low is None:
         return a.copy() if high is None else np.minimum(a, high)
     return np.maximum(a, low) if high is None else _op("clip", {"x": a, "min": low, "max": high})
@@ -133,6 +137,16 @@ def _full_like(a: Tracer, fill_value: Any, dtype: Any = None, *, shape: Any = No
 
 def _filled_with(number: int) -> Callable[..., Any]:
     return lambda a, dtype=None, *, shape=None: _full_like(a, number, dtype, shape=shape)
+
+
+def _reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Any:
+    if copy:
+        a = np.copy(a)
+    if order in ("F", "f"):
+        return _view("reshape", a.T, shape=tuple(shape)[::-1] if np.ndim(shape) else shape).T
+    if order not in ("C", "c", None):
+        raise TypeError(f"order={order!r} needs strides, which a trace lacks: use 'C' or 'F'")
+    return _view("reshape", a, shape=shape)
 
 
 def _swapaxes(a: Tracer, axis1: int, axis2: int) -> Any:
@@ -180,8 +194,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.copy: _copy,
     np.dot: lambda a, b: _op("dot", {"x1": a, "x2": b}),
     np.outer: lambda a, b: _traced(a).reshape(-1, 1) * _traced(b).reshape(1, -1),
-    np.reshape: lambda a, shape: _view("reshape", a, shape=shape),
-    np.ravel: lambda a: _view("reshape", a, shape=(a.size,)),
+    np.reshape: _reshape,
+    np.ravel: lambda a, order="C": _reshape(a, (a.size,), order),
     np.transpose: lambda a, axes=None: _view("transpose", a, axes=axes),
     np.swapaxes: _swapaxes,
     np.matrix_transpose: lambda x: _swapaxes(x, -1, -2),

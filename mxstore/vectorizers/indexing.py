@@ -10,7 +10,15 @@ import numpy as np
 from mxstore.ops.base import WEAK_TYPES, Array
 from mxstore.ops.views import is_basic
 from mxstore.vectorizers.loops import record_call
-from mxstore.vectorizers.tracer import Origin, Tracer, lift, record, record_views, settled
+from mxstore.vectorizers.tracer import (
+    Origin,
+    Tracer,
+    holds_tracer,
+    lift,
+    record,
+    record_views,
+    settled,
+)
 
 
 def getitem(x: Tracer, index: Any) -> Any:
@@ -44,7 +52,7 @@ def setitem(x: Tracer, index: Any, value: Any) -> None:
     if x.scalar:
         raise TypeError("a traced scalar does not support item assignment")
     parts = _parts(index)
-    if type(value) in WEAK_TYPES:
+    if type(value) in (*WEAK_TYPES, list, tuple) and not holds_tracer(value):
         value = np.array(value, x.dtype)  # Raises if it does not fit.
     value = Tracer(lift(value))
     updated: Any

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import types
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -102,6 +104,8 @@ def record_call(
         if is_array(item) or isinstance(item, Tracer):
             items[position] = Hole(f"x{len(operands) + 1}")
             operands[items[position].name] = item
+        elif isinstance(item, types.FunctionType):
+            items[position] = _bound_now(item)
     attrs = dict(zip(("args", "kwargs"), settled(unflatten(tree, iter(items))), strict=True))
     inputs = {key: lift(item) for key, item in operands.items()}
     samples = {key: read_only(np.asarray(sample(value))) for key, value in inputs.items()}
@@ -124,6 +128,19 @@ def record_call(
             if isinstance(item, Tracer) and np.may_share_memory(result, samples[key]):
                 tracer.origin = Origin(item, item.value, None)
     return unflatten(result_tree, iter(tracers))
+
+
+def _bound_now(callback: types.FunctionType) -> types.FunctionType:
+    """A callback runs after the trace, when the variables that it closes over may have moved on."""
+    cells = tuple(types.CellType() for _ in callback.__closure__ or ())
+    for cell, original in zip(cells, callback.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            cell.cell_contents = original.cell_contents
+    bound = types.FunctionType(
+        callback.__code__, callback.__globals__, callback.__name__, callback.__defaults__, cells
+    )
+    bound.__kwdefaults__ = callback.__kwdefaults__
+    return bound
 
 
 def _call(function: Callable[..., Any], inputs: Mapping[str, Array], attrs: Attrs) -> Any:

@@ -68,6 +68,10 @@ def plan_for(trace: Trace) -> Plan:
             _plans.move_to_end(key)
             return _plans[key]
     plan = _make_plan(trace, builtin=True)
+    # A built-in rule may have brought in an op that the user replaced.
+    steps = [step for chunk in plan.chunks.values() for step in chunk.steps]
+    if not all(isinstance(step.factory, Kernel) for step in steps):
+        return _make_plan(trace, builtin=False)
     with registry_lock:
         _plans[key] = plan
         if len(_plans) > CACHED_PLANS:

@@ -20,7 +20,7 @@ _REDUCTIONS: dict[Any, Any] = {np.add: np.sum, np.multiply: np.prod}
 _REDUCTIONS |= {np.minimum: np.min, np.maximum: np.max}
 # Methods that take the same arguments as the NumPy function of the same name.
 _METHODS = (
-    *("all", "any", "argmax", "argmin", "argpartition", "argsort", "clip", "conj", "conjugate"),
+    *("all", "any", "argmax", "argmin", "argpartition", "argsort", "clip"),
     *("cumprod", "cumsum", "diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "ravel"),
     *("repeat", "round", "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace"),
     "var",
@@ -98,6 +98,10 @@ def _copy(self: Any, order: str = "C") -> Any:
     return self if self.scalar else np.copy(self)
 
 
+def _conjugate(self: Any) -> Any:
+    return np.conjugate(self) if self.dtype.kind == "c" else self  # A real array returns itself.
+
+
 def _packed(items: tuple[Any, ...]) -> Any:
     return items[0] if len(items) == 1 else items
 
@@ -130,6 +134,8 @@ _MEMBERS: dict[str, Any] = {
     "real": property(np.real),
     "imag": property(np.imag),
     "astype": _astype,
+    "conj": _conjugate,
+    "conjugate": _conjugate,
     "copy": _copy,
     "fill": lambda self, value: indexing.setitem(self, ..., value),
     "flatten": lambda self, *args, **kwargs: np.ravel(self, *args, **kwargs).copy(),

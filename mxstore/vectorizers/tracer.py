@@ -224,8 +224,13 @@ def record_views(op_type: str, x: Any, **attrs: Any) -> list[Tracer]:
     """Records an op for which NumPy returns views of `x`, and ties them to it."""
     attrs = settled(attrs)
     views = record(op_type, {"x": x}, attrs)
-    if isinstance(x, Tracer) and not x.scalar:
+    if isinstance(x, Tracer):
         for name, view in views.items():
+            # Of shape (), these keep a scalar a scalar and an array an array.
+            if not view.shape and op_type in ("reshape", "squeeze", "transpose", "moveaxis"):
+                view.scalar = x.scalar
+            if x.scalar or (op_type == "flip" and view.scalar):
+                continue
 
             def derive(name: str = name) -> Tracer:
                 return record(op_type, {"x": x}, attrs)[name]
