@@ -102,10 +102,12 @@ class Vectorized:
             np.moveaxis(_array(output), axis, 0) if axis else _array(output)
             for output, (_, axis) in zip(outputs, traced.results, strict=True)
         ]
+        returned = traced.rebuild(outputs)
+        del traced, leaves, examples  # The plan is all that runs, so the graph's memory can go.
         with in_order(self._name, device, reads):
             inputs = list(map(_array, constants)), list(map(_array, batches))
-            execute(plan, device, traced.size, *inputs, targets)
-        return traced.rebuild(outputs)
+            execute(plan, device, arguments.size, *inputs, targets)
+        return returned
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Returns the program that a call with these arguments would run, and its planned bytes."""

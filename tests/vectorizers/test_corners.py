@@ -1,10 +1,13 @@
 """Corners of NumPy where a trace could differ from a loop without a word."""
 
+import gc
+
 import numpy as np
 import pytest
 from stacked_loop import assert_like_loop
 
 import mxstore as mxs
+from mxstore.vectorizers.graph import Node
 
 X = np.random.default_rng(0).standard_normal((4, 3, 5)).astype(np.float32)
 BYTES = np.arange(12, dtype=np.uint8).reshape(4, 3)
@@ -87,3 +90,18 @@ def test_a_replaced_op_that_a_rule_brought_in_is_not_kept():
     with mxs.ops.register("vecdot", Zero, replace=True):
         mxs.vectorize(np.var)(rows)
     np.testing.assert_allclose(mxs.vectorize(np.var)(rows), rows.var(1), rtol=1e-5)
+
+
+def test_the_graph_is_gone_while_the_plan_runs():
+    class CountNodes(mxs.ops.HostOp):
+        def infer(self, inputs, attrs):
+            return {"out": ((), int)}
+
+        def compute(self, inputs, outputs, attrs):
+            gc.collect()
+            nodes = [each for each in gc.get_objects() if type(each) is Node]
+            outputs["out"][...] = sum(node.op_type == "count_nodes" for node in nodes)
+
+    batched = mxs.vectorize(lambda x: mxs.ops.run("count_nodes", {"x": x})["out"])
+    with mxs.ops.register("count_nodes", CountNodes), pytest.warns(RuntimeWarning):
+        assert batched(X[:1]).tolist() == [0]
