@@ -13,6 +13,7 @@ from typing import Any
 
 from mxstore.devices import ordering
 from mxstore.devices.device import Device
+from mxstore.devices.device import device as find_device
 from mxstore.devices.observers import Activity, announce
 from mxstore.devices.operands import Operand, guard_sources, operand_of
 from mxstore.devices.queues import Task
@@ -47,8 +48,8 @@ class Stream:
     Work that is queued finishes even if the stream is dropped.
     """
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device | str) -> None:
+        self._device = device = find_device(device)
         self._queue = ordering.new_queue(f"stream {next(_numbers)} of {device.name}", device)
 
     def __del__(self) -> None:
