@@ -12,8 +12,8 @@ from mxstore.system.bits cimport round_up
 cdef class PoolAllocator(PageCache):
     cdef size_t blocks_staggered
 
-    # The gate's way in, with `put` below. These need no size, and count into `tally`, unless it is NULL, under the
-    # pool's own lock. A pointer that the pool does not know gives False, or a size of 0.
+    # The gate's way in, with `put` below. These need no size, and count into `tally`, unless it
+    # is NULL, under the pool's own lock. An unknown pointer gives False, or a size of 0.
     cdef void* take(
         self, size_t nbytes, size_t alignment, bint zero, Counters* tally
     ) noexcept nogil

@@ -84,7 +84,9 @@ cdef bint plan_copy(Plan* plan, cnp.ndarray dst, cnp.ndarray src, tuple affine) 
         for values in affine:
             add_operand(plan, values)
             work = values.descr
-    return find_conversion(&plan.conversion, kernels, dst.descr, src.descr, work) and make_plan(plan)
+    if not find_conversion(&plan.conversion, kernels, dst.descr, src.descr, work):
+        return False
+    return make_plan(plan)
 
 
 cdef inline void add_operand(Plan* plan, cnp.ndarray array) noexcept:

@@ -1,8 +1,8 @@
 # A copy, cut into blocks that fit in the cache and have long runs in both operands.
 #
 # A block is first permuted into a stage, which is laid out as the destination is. Its runs are
-# then converted and written out. Where one of the two halves would do nothing, it is left out. Where
-# the permutation would read the source in small scattered parts, the block is packed before it.
+# then converted and written out. Where one of the two halves would do nothing, it is left out.
+# Where the permutation would read the source in small scattered parts, the block is packed first.
 
 from libc.stddef cimport ptrdiff_t
 

@@ -43,6 +43,7 @@ cdef enum:
     GROWTH_MIN = 131072
     MAX_DEPTH = 256
     MAX_THREADS = 64
+    OWN_THREADS = 2      # A profile's.
     QUEUE = 32
     MIN_SHARE = 16       # A thread that did less than this part of the work is a bystander.
     FRESH_NS = 2000000   # A stack read this soon after a sample will do in place of a peek.
@@ -257,7 +258,10 @@ cdef class Sampler:
         self.clocks = now
         if most * MIN_SHARE > in_all and not thread_sleeps(busiest_id):
             return busiest
-        return self.starter if in_all > 2 * in_python and thread_sleeps(self.starter_id) else NULL
+        if in_all <= 2 * in_python or not thread_sleeps(self.starter_id):
+            return NULL
+        # Python 3.10 does not say which threads are its own, so they cannot be ruled out.
+        return self.starter if count_threads() <= now.count + OWN_THREADS else NULL
 
     cdef void announce(self) noexcept nogil:
         atomic_add(&self.news, 1)
@@ -286,6 +290,16 @@ cdef int64_t page_faults(long thread) noexcept nogil:
     if name_end != NULL:
         sscanf(name_end, ") %*s %*s %*s %*s %*s %*s %*s %ld %*s %ld", &minor, &major)
     return minor + major
+
+
+cdef size_t count_threads() noexcept nogil:
+    cdef Thread* thread = first_thread(main_interpreter())
+    cdef size_t count = 0
+    cdef long id
+    while thread != NULL and count < MAX_THREADS:
+        thread = peek_thread(thread, &id)
+        count += 1
+    return count
 
 
 cdef void on_termination(int signal) noexcept nogil:
