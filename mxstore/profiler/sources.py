@@ -9,6 +9,7 @@ import site
 import sys
 import sysconfig
 
+OBSERVER_RANK = -1  # The frames that lie between a transfer and its recording.
 PYTHON_RANK = 0
 PACKAGE_RANK = 1
 NO_STACK_NAME = "<no Python stack>"
@@ -24,8 +25,10 @@ def library_folders() -> list[tuple[str, int]]:
     """
     paths = sysconfig.get_paths()
     packages = [paths["purelib"], paths["platlib"], *site.getsitepackages()]
+    own = os.path.dirname(os.path.dirname(__file__))
     ranked = [
-        (os.path.dirname(os.path.dirname(__file__)), PYTHON_RANK),
+        *((os.path.join(own, name), OBSERVER_RANK) for name in ("profiler", "devices")),
+        (own, PYTHON_RANK),
         *((folder, PACKAGE_RANK) for folder in packages),
         (paths["stdlib"], PYTHON_RANK),
         (os.path.dirname(os.__file__), PYTHON_RANK),

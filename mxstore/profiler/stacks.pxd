@@ -36,7 +36,7 @@ cdef class StackTable:
     cdef PointerTable interned  # Texts, frames and stacks; the tag is the index.
     cdef PointerTable walked    # From the hash of code addresses to a stack.
     cdef size_t code_deaths     # When `walked` was last emptied.
-    cdef bytes folders          # For each: its rank as a digit, its path, and a zero byte.
+    cdef bytes folders          # For each: its rank plus '0', its path, and a zero byte.
     cdef const char* folder_text
     cdef bint publicly
 

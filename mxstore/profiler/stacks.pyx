@@ -48,7 +48,10 @@ cdef class StackTable:
 
     def __cinit__(self, folders, bint publicly=False):
         self.folders = b"".join(
-            [f"{rank}{path}\0".encode(errors="surrogatepass") for path, rank in folders]
+            [
+                f"{chr(ord('0') + rank)}{path}\0".encode(errors="surrogatepass")
+                for path, rank in folders
+            ]
         )
         self.folder_text = self.folders
         self.publicly = publicly
