@@ -8,6 +8,9 @@ from mxstore.allocators.pool cimport PoolAllocator, put, take_quickly
 from mxstore.allocators.watchers cimport Refusal, watch
 from mxstore.system.atomics cimport atomic_load
 
+cdef enum:
+    GIL_FREE_ZERO = 262144  # From this size, callers let other threads run while it is cleared.
+
 
 cdef class Gate:
     cdef readonly str name

@@ -12,7 +12,14 @@ from libc.stdint cimport SIZE_MAX
 from libc.string cimport memcpy, strcpy
 
 from mxstore.allocators.base cimport DEFAULT_ALIGNMENT
-from mxstore.allocators.gate cimport Gate, gate_allocate, gate_free, gate_resize, gate_size_of
+from mxstore.allocators.gate cimport (
+    GIL_FREE_ZERO,
+    Gate,
+    gate_allocate,
+    gate_free,
+    gate_resize,
+    gate_size_of,
+)
 from mxstore.allocators.watchers cimport Refusal, watch
 from mxstore.system.pages cimport note_bypass
 
@@ -38,7 +45,6 @@ cdef extern from "numpy/arrayobject.h":
 
 
 cdef enum:
-    GIL_FREE_ZERO = 262144
     NUMPY_CACHE_MAX = 1024
 
 cdef Gate gate = host_gate

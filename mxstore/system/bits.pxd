@@ -6,9 +6,6 @@ cdef extern from * nogil:
     int leading_zeros "__builtin_clzll"(uint64_t word)
     int trailing_zeros "__builtin_ctzll"(uint64_t word)
     int count_ones "__builtin_popcountll"(uint64_t word)
-    bint multiply_overflows "__builtin_mul_overflow"(
-        Py_ssize_t left, Py_ssize_t right, Py_ssize_t* product
-    )
 
 
 cdef inline int floor_log2(uint64_t word) noexcept nogil:

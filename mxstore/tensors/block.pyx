@@ -5,7 +5,13 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memset
 
 from mxstore.allocators.base cimport raise_python_failure
-from mxstore.allocators.gate cimport allocate_fully, gate_allocate, gate_free, raise_refusal
+from mxstore.allocators.gate cimport (
+    GIL_FREE_ZERO,
+    allocate_fully,
+    gate_allocate,
+    gate_free,
+    raise_refusal,
+)
 from mxstore.allocators.watchers cimport BY_INJECTION, Refusal, watch
 from mxstore.devices.accesses cimport boundaries
 from mxstore.devices.device cimport host
@@ -14,7 +20,6 @@ from mxstore.allocators.priority import checked_for_space
 from mxstore.devices.ordering import reclaim
 
 cdef enum:
-    GIL_FREE_ZERO = 262144
     ZERO_PIECE = 1048576
     NAN_BYTE = 0xFF
 
