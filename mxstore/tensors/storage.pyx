@@ -127,6 +127,19 @@ cdef class Storage:
     def __releasebuffer__(self, Py_buffer* buffer):
         Py_DECREF(<object>buffer.internal)
 
+    def __reduce_ex__(self, protocol):
+        from mxstore.tensors.pickling import reduce_storage  # It makes storage: a cycle.
+
+        return reduce_storage(self, protocol)
+
+    def __copy__(self):
+        from mxstore.tensors.pickling import copy_storage
+
+        return copy_storage(self)
+
+    def __deepcopy__(self, memo):
+        return self.__copy__()
+
     def _operand(self):
         return self.view(np.uint8, self.nbytes)._operand()
 

@@ -205,6 +205,19 @@ cdef class Tensor:
             raise BufferError(f"cannot export this {self.dtype} tensor: {error}") from None
         Py_DECREF(placeholder)  # Cython put it there, and NumPy wrote over it.
 
+    # Copies
+
+    def __reduce_ex__(self, protocol):
+        from mxstore.tensors.pickling import reduce_tensor  # It makes tensors: a cycle.
+
+        return reduce_tensor(self, protocol)
+
+    def __copy__(self):
+        return self.to(copy=True)
+
+    def __deepcopy__(self, memo):
+        return self.to(copy=True)
+
     # For streams, which cannot import this module.
 
     def _operand(self):
