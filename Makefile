@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find mxstore -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]') setup.py
 
-.PHONY: build demo test test-interop test-cross test-numpy lint bench clean
+.PHONY: build demo test test-interop test-cross test-cuda test-numpy lint bench clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/built
@@ -21,6 +21,10 @@ test-interop: build $(VENV)/has-test $(VENV)/has-interop
 
 test-cross: build $(VENV)/has-test
 	$(BIN)/python -m pytest -q tests/cross $(ARGS)
+
+# In an environment of your own, which has this package, a GPU, PyTorch, CuPy and JAX.
+test-cuda:
+	MXSTORE_TEST_GPU=1 $(PYTHON) -m pytest -q tests/gpu tests/devices/test_contract.py $(ARGS)
 
 test-numpy: build $(VENV)/has-numpy-tests
 	PATH="$(abspath $(BIN)):$$PATH" python tests/numpy_suite.py

@@ -18,6 +18,7 @@ QUESTIONS = {
     "transfer": "transfer",
     "streams": "streams",
     "checkpoint": "checkpoint",
+    "cuda": "cuda",
     "vectorize": "vectorize",
     "numpy": "numpy_programs",
     "torch": "torch_programs",

@@ -44,6 +44,11 @@ def is_extension(dtype: np.dtype[Any]) -> bool:
     return dtype.type.__module__.startswith("ml_dtypes")
 
 
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The same type in this machine's byte order."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
 def _resolve(dtype: Any) -> np.dtype[Any]:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(dtype, getattr(torch, "dtype", ())):

@@ -57,7 +57,7 @@ cdef class PageCache(Adaptor):
         self.ticking = not self.native  # The upkeep thread never calls Python.
         self.capacity = SIZE_MAX
         self.demand.max_cached = max_cached
-        note_headroom(&self.demand, 0, 0, memory_headroom())
+        note_headroom(&self.demand, 0, 0, memory_headroom() if self.addressable else SIZE_MAX)
         self.tenant.lock = &self.lock
         self.tenant.context = <void*>self
         self.tenant.on_fork = fork_cache
@@ -104,6 +104,8 @@ cdef class PageCache(Adaptor):
             roomy = max(roomy, nbytes, <size_t>SMALL_TIER_MAX)
         elif self.paged and not address_space_is_limited():
             roomy = max(round_up(nbytes, HUGE_PAGE), <size_t>LARGE_REGION)
+        elif not self.addressable:  # A GPU's driver takes that much, whatever it hands out.
+            roomy = round_up(nbytes, HUGE_PAGE)
         if self.map_region(tier, roomy):
             return True
         if failed_in_python(self):

@@ -16,6 +16,7 @@ from mxstore.registry import lock
 cdef dict permanent = {}  # By every name that has been used for it.
 cdef object living = weakref.WeakValueDictionary()
 cdef dict default_factories = {}
+cdef dict numbered_factories = {}
 
 
 @cython.no_gc_clear  # Blocks in a cycle that is being collected still need the gate.
@@ -99,10 +100,13 @@ cpdef Device device(name):
 
 
 cdef Device find(str name):
-    platform = name.partition(":")[0]
-    if platform not in default_factories and name not in living:
+    platform, colon, index = name.partition(":")
+    if not (platform in default_factories or platform in numbered_factories or name in living):
         load_platform(platform)
     with lock:
+        if platform in numbered_factories and (not colon or index.isdecimal()):
+            made = permanent[name] = numbered_factories[platform](int(index or 0))
+            return made
         if platform in default_factories and name in (platform, f"{platform}:0"):
             if platform not in permanent:
                 made = default_factories[platform]()
@@ -120,9 +124,24 @@ cdef Device find(str name):
 def set_default_factory(str platform, factory):
     """Says how to make `platform`'s device 0, in place of any that was made before."""
     with lock:
+        forget_platform(platform)
         default_factories[platform] = factory
-        permanent.pop(platform, None)
-        permanent.pop(f"{platform}:0", None)
+
+
+def set_numbered_factory(str platform, factory):
+    """For hardware: `factory` is given an index, and returns that device each time, or raises."""
+    with lock:
+        forget_platform(platform)
+        numbered_factories[platform] = factory
+
+
+cdef int forget_platform(str platform) except -1:
+    default_factories.pop(platform, None)
+    numbered_factories.pop(platform, None)
+    for name in list(permanent):
+        if name.partition(":")[0] == platform:
+            del permanent[name]
+    return 0
 
 
 def living_devices():

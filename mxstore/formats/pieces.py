@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from mxstore.formats.headers import Entry
-from mxstore.tensors.layouts import has_layout
+from mxstore.tensors.layouts import cut, has_layout
 from mxstore.tensors.storage import alloc
 from mxstore.tensors.tensor import Tensor
 
 # Takes the bytes of tensor data that are done and their total, counted as they lie in the file.
 Progress: TypeAlias = Callable[[int, int], object]
+ImageMaker: TypeAlias = Callable[[np.dtype[Any], tuple[int, ...]], Tensor]
 
 STAGED_BYTES = 8 << 20
 DIRECT_BYTES = 64 << 20  # Cut only so that progress shows and Ctrl-C is heard.
 
 
-def pieces(tensor: Tensor, entry: Entry) -> Iterator[tuple[Tensor, Tensor]]:
+def pieces(
+    tensor: Tensor, entry: Entry, image_for: ImageMaker | None = None
+) -> Iterator[tuple[Tensor, Tensor]]:
     """Yields views that cover `tensor` in the order of the file, each with its image.
 
     The image is a host tensor laid out as the file has the piece: the piece itself if that will
-    do, and else scratch memory that the next image reuses.
+    do, and else scratch memory that the next image reuses, or what `image_for` gives.
     """
     if entry.nbytes == 0:
         return
@@ -34,25 +37,16 @@ def pieces(tensor: Tensor, entry: Entry) -> Iterator[tuple[Tensor, Tensor]]:
         and tensor.dtype == entry.dtype
         and has_layout(tensor.shape, tensor.strides, itemsize, entry.layout)
     ):
-        for piece in _cut(ordered, DIRECT_BYTES // itemsize):
+        for index in cut(ordered.shape, DIRECT_BYTES // itemsize):
+            piece = ordered[index]
             yield piece, piece
     else:
-        scratch = alloc(min(entry.nbytes, STAGED_BYTES))
-        for piece in _cut(ordered, STAGED_BYTES // itemsize):
-            yield piece, scratch.view(entry.dtype, piece.shape)
+        image_for = image_for or alloc(min(entry.nbytes, STAGED_BYTES)).view
+        for index in cut(ordered.shape, STAGED_BYTES // itemsize):
+            piece = ordered[index]
+            yield piece, image_for(entry.dtype, piece.shape)
 
 
 def bytes_of(image: Tensor) -> memoryview:
     # Through NumPy, because the buffer protocol has no code for bfloat16 or float8.
     return image.numpy().reshape(-1).view(np.uint8).data
-
-
-def _cut(tensor: Tensor, max_size: int) -> Iterator[Tensor]:
-    if tensor.size <= max_size:
-        yield tensor
-    elif rows := max_size // (tensor.size // len(tensor)):
-        for start in range(0, len(tensor), rows):
-            yield tensor[start : start + rows]
-    else:
-        for row in tensor:
-            yield from _cut(row, max_size)

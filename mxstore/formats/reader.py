@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import threading
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from mxstore.allocators.base import Allocator
 from mxstore.devices.device import Device
-from mxstore.dtypes import is_floating
-from mxstore.errors import FormatError
-from mxstore.formats.headers import Entry, native
-from mxstore.formats.pieces import Progress, bytes_of, pieces
-from mxstore.kernels.workers import get_num_threads
+from mxstore.devices.streams import Stream
+from mxstore.dtypes import is_floating, native
+from mxstore.formats.headers import Entry
+from mxstore.formats.pieces import STAGED_BYTES, Progress, bytes_of, pieces
+from mxstore.formats.reading import read_into
+from mxstore.tensors.storage import alloc
 from mxstore.tensors.tensor import Tensor, empty
 from mxstore.transfers.copy import copy
 
-MIN_BYTES_PER_THREAD = 1 << 20
-MAX_THREADS = 8
+RING_BYTES = 4 * STAGED_BYTES
+PAGE = 4096
 
 
 def read_entries(
@@ -33,53 +35,52 @@ def read_entries(
     tensors = {}
     done, total = 0, sum(entry.nbytes for entry in entries)
     progress(done, total)
-    for entry in sorted(entries, key=lambda entry: entry.offset):
-        dtype = native(entry.dtype)
-        if float_dtype is not None and is_floating(dtype):
-            dtype = float_dtype
-        tensors[entry.name] = empty(entry.shape, dtype, device, layout=entry.layout)
-        offset = entry.offset
-        for piece, image in pieces(tensors[entry.name], entry):
-            _read_in_parallel(descriptor, bytes_of(image), offset)
-            if image is not piece:
-                copy(piece, image)
-            offset += image.nbytes
-            done += image.nbytes
-            progress(done, total)
-            del piece, image  # Or this entry's scratch memory would overlap the next one's.
+    with _ring_for(device, total) as ring:
+        for entry in sorted(entries, key=lambda entry: entry.offset):
+            dtype = native(entry.dtype)
+            if float_dtype is not None and is_floating(dtype):
+                dtype = float_dtype
+            tensors[entry.name] = empty(entry.shape, dtype, device, layout=entry.layout)
+            # A cast would compete with the next read for the workers.
+            stream = ring.stream if ring and dtype == entry.dtype else None
+            offset = entry.offset
+            for piece, image in pieces(tensors[entry.name], entry, ring.take if ring else None):
+                read_into(descriptor, bytes_of(image), offset)
+                if image is not piece:
+                    copy(piece, image, stream=stream)
+                offset += image.nbytes
+                done += image.nbytes
+                progress(done, total)
+                del piece, image  # Or this entry's scratch memory would overlap the next one's.
     return {entry.name: tensors[entry.name] for entry in entries}
 
 
-def _read_in_parallel(descriptor: int, memory: memoryview, offset: int) -> None:
-    # Not concurrent.futures, which refuses all work once the main thread has finished.
-    count = max(min(len(memory) // MIN_BYTES_PER_THREAD, get_num_threads(), MAX_THREADS), 1)
-    share = -(-len(memory) // count)
-    unread = {offset + at: memory[at : at + share] for at in range(share, len(memory), share)}
+class _Ring:
+    """Memory that a GPU fetches from by itself, while the next piece is read in behind.
 
-    threads = []
+    Nothing here waits for room: exporting an image waits for the copy that last read it.
+    """
+
+    def __init__(self, stream: Stream, pinned: Allocator, nbytes: int) -> None:
+        self.stream = stream
+        self._storage = alloc(nbytes, allocator=pinned)
+        self._next = 0
+
+    def take(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Tensor:
+        nbytes = math.prod(shape) * dtype.itemsize
+        start = self._next if self._next + nbytes <= self._storage.nbytes else 0
+        self._next = start + nbytes + -nbytes % PAGE
+        return self._storage.view(dtype, shape, offset=start)
+
+
+@contextlib.contextmanager
+def _ring_for(device: Device, total: int) -> Iterator[_Ring | None]:
+    pinned = getattr(device, "_staging", None)
+    if pinned is None:
+        yield None
+        return
+    ring = _Ring(device.stream(), pinned, min(total, RING_BYTES))
     try:
-        with contextlib.suppress(RuntimeError):  # No more threads can be started.
-            for start in list(unread):
-                thread = threading.Thread(target=_read_share, args=(descriptor, unread, start))
-                thread.start()
-                threads.append(thread)
-        _read_fully(descriptor, memory[:share], offset)
+        yield ring
     finally:
-        for thread in threads:
-            thread.join()
-    for start, part in unread.items():  # A share that failed is tried again, to raise here.
-        _read_fully(descriptor, part, start)
-
-
-def _read_share(descriptor: int, unread: dict[int, memoryview], offset: int) -> None:
-    with contextlib.suppress(OSError, FormatError):
-        _read_fully(descriptor, unread[offset], offset)
-        del unread[offset]
-
-
-def _read_fully(descriptor: int, memory: memoryview, offset: int) -> None:
-    while memory:
-        count = os.preadv(descriptor, [memory], offset)
-        if count == 0:
-            raise FormatError(f"truncated while it was being read: byte {offset:,} is gone")
-        memory, offset = memory[count:], offset + count
+        ring.stream.synchronize()

@@ -10,6 +10,7 @@ from mxstore.devices.managers import register
 from mxstore.kernels.engine import PreparedCopy, check_copy, copy_array, prepare_copy
 from mxstore.platforms.shaped_transfers import TransferManager
 from mxstore.tensors.convert import astensor
+from mxstore.tensors.layouts import reach
 from mxstore.tensors.storage import alloc
 from mxstore.tensors.tensor import Tensor, array_on
 
@@ -36,13 +37,13 @@ class GenericTransferManager(TransferManager):
 
 def _copy_staged(dst: Tensor, src: Tensor) -> None:
     if not src.device.addressable:
-        if dst.device.is_host and _same_bytes(dst, src):
+        if dst.device.is_host and same_bytes(dst, src):
             src.device.copy_bytes(dst.ptr, src.ptr, src.nbytes, to_device=False)
             return
         src = _mirror(src, download=True)
     if dst.device.addressable:
         copy_array(array_on(dst), array_on(src))
-    elif src.device.is_host and _same_bytes(dst, src):
+    elif src.device.is_host and same_bytes(dst, src):
         dst.device.copy_bytes(dst.ptr, src.ptr, src.nbytes, to_device=True)
     else:
         # A contiguous copy also writes the gaps, so they must first be read.
@@ -52,7 +53,7 @@ def _copy_staged(dst: Tensor, src: Tensor) -> None:
         dst.device.copy_bytes(dst.ptr - before, staged.ptr - before, nbytes, to_device=True)
 
 
-def _same_bytes(dst: Tensor, src: Tensor) -> bool:
+def same_bytes(dst: Tensor, src: Tensor) -> bool:
     return dst.dtype == src.dtype and dst.layout is not None and dst.layout == src.layout
 
 
@@ -67,9 +68,7 @@ def _mirror(tensor: Tensor, *, download: bool) -> Tensor:
 
 
 def _reach(tensor: Tensor) -> tuple[int, int]:
-    """The bytes that its elements spread over: those below the first element, and in all."""
-    steps = [(n - 1) * stride for n, stride in zip(tensor.shape, tensor.strides, strict=True)]
-    return -sum(step for step in steps if step < 0), sum(map(abs, steps)) + tensor.dtype.itemsize
+    return reach(tensor.shape, tensor.strides, tensor.dtype.itemsize)
 
 
 register("host", lambda: GenericTransferManager("host", HOST_POINTER_SIZE))

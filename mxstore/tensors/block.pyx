@@ -23,6 +23,8 @@ cdef enum:
     ZERO_PIECE = 1048576
     NAN_BYTE = 0xFF
 
+cdef size_t loans_ended = 0
+
 
 @cython.no_gc_clear
 @cython.freelist(16)
@@ -47,8 +49,10 @@ cdef class CollectableBlock(Block):
 
 
 cdef inline void give_back(Block block) noexcept:
+    global loans_ended
     if block.ptr != NULL and block.allocator is not None and not block.gone:
         block.gone = True
+        loans_ended += block.lent
         gate_free(block.device.gate, block.ptr)
 
 
@@ -73,8 +77,9 @@ cdef Block allocate_block(Device device, size_t nbytes, size_t alignment, bint z
     cdef bint clears = zero and device.addressable
     if not (fill_patiently(block, clears, &why) if boundaries else fill(block, clears, &why)):
         raise_refusal(device.gate, chosen, nbytes, why)
+    block.born = loans_ended
     if zero and not clears:
-        upload_zeros(block)
+        clear_remotely(block)
     elif device.check and not zero:
         memset(block.ptr, NAN_BYTE, nbytes)
     return block
@@ -107,7 +112,11 @@ cdef inline bint fill(Block block, bint zero, Refusal* why) noexcept:
     return block.ptr != NULL
 
 
-cdef int upload_zeros(Block block) except -1:
+cdef int clear_remotely(Block block) except -1:
+    if hasattr(block.device, "_clear"):
+        await_borrowers_of(block, None)
+        (<object>block.device)._clear(<uintptr_t>block.ptr, block.nbytes)
+        return 0
     cdef size_t piece = min(block.nbytes, <size_t>ZERO_PIECE)
     cdef Block zeros = allocate_block(host, piece, 64, True, None)
     for offset in range(0, block.nbytes, piece):
@@ -137,4 +146,14 @@ cdef int require_host(Block block, error) except -1:
             f"this memory is on {block.device.name}, which the host cannot read: "
             "call .to('host') on the tensor first"
         )
+    return 0
+
+
+cdef int await_borrowers_of(Block block, stream) except -1:
+    cdef size_t ended = loans_ended
+    cdef object gpu = block.device
+    if block.lent or block.born > gpu._loans_settled:
+        gpu._await_borrowers(stream)
+        if stream is None:
+            gpu._loans_settled = ended
     return 0

@@ -2,24 +2,24 @@
 
 cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.pycapsule cimport PyCapsule_CheckExact
 
 from mxstore.kernels.engine cimport Reach, reach_of
 from mxstore.tensors.block cimport borrow_block
 from mxstore.tensors.tensor cimport Tensor, tensor_like
 
-import sys
-
 import numpy as np
 
 from mxstore.dtypes import as_dtype
-from mxstore.tensors.from_torch import array_on_torch
+from mxstore.errors import DeviceError, SharingError
+from mxstore.tensors.imports import from_capsule, from_cuda_array, from_dlpack
 from mxstore.tensors.storage import Storage
 
 cnp.import_array()
 
 
 def astensor(x, *, copy=None):
-    """Returns a tensor on the memory of an array, or of any DLPack or buffer exporter.
+    """Returns a tensor on the memory of an array, or of any DLPack, buffer or CUDA exporter.
 
     Lists and scalars are copied. `copy=True` always copies, and `copy=False` raises ValueError
     where a copy is needed. Raises TypeError if the elements are not numbers.
@@ -28,31 +28,42 @@ def astensor(x, *, copy=None):
     >>> astensor(array).ptr == array.ctypes.data
     True
     """
-    if isinstance(x, Tensor):
+    if isinstance(x, cnp.ndarray):
+        tensor = borrow(x)
+    elif isinstance(x, Tensor):
         tensor = x
     elif isinstance(x, Storage):
         tensor = x.view(np.uint8, x.nbytes)
     else:
-        tensor = borrow(x if isinstance(x, cnp.ndarray) else as_array(x, copy))
+        tensor = tensor_from(x, copy is not None and not copy)
     return tensor.to(copy=True) if copy else tensor
 
 
-cdef cnp.ndarray as_array(x, copy):
-    cdef bint must_share = copy is not None and not copy
+cdef Tensor tensor_from(x, bint must_share):
     if isinstance(x, np.generic):
         pass  # Its buffer holds its bytes, and not its type.
     elif hasattr(x, "__dlpack__"):
-        torch = sys.modules.get("torch")
-        if isinstance(x, getattr(torch, "Tensor", ())):
-            return array_on_torch(torch, x, must_share)
-        return np.from_dlpack(x)
+        try:
+            return from_dlpack(x, must_share)
+        except (BufferError, RuntimeError) as error:
+            # JAX has types and shardings that DLPack lacks, and gives NumPy a copy of them.
+            if isinstance(error, DeviceError) or not hasattr(x, "__array__"):
+                raise
+            if must_share:
+                raise SharingError(f"cannot share this {type(x).__name__}: {error}") from error
+    elif PyCapsule_CheckExact(x):
+        return from_capsule(x)
     elif PyObject_CheckBuffer(x):
-        return np.asarray(memoryview(x))
+        return borrow(np.asarray(memoryview(x)))
+    elif hasattr(x, "__cuda_array_interface__"):
+        return from_cuda_array(x)
     try:
-        return np.asarray(x, copy=False if must_share else None)
+        return borrow(np.asarray(x, copy=False if must_share else None))
     except ValueError as error:
         if must_share:
-            raise ValueError(f"a tensor cannot share the memory of a {type(x).__name__}") from error
+            raise SharingError(
+                f"a tensor cannot share the memory of a {type(x).__name__}"
+            ) from error
         raise
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import operator
 import sys
-from collections.abc import Iterable, Sequence
-from typing import SupportsIndex, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, SupportsIndex, TypeAlias
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 Layout: TypeAlias = str | Sequence[int]
@@ -78,3 +80,27 @@ def layout_of(
         if has_layout(shape, strides, itemsize, tuple(order)):
             return tuple(order)
     return None
+
+
+def reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+    """Returns the bytes that the elements spread over: those below the first one, and in all."""
+    if 0 in shape:
+        return 0, 0
+    steps = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return -sum(step for step in steps if step < 0), sum(map(abs, steps)) + itemsize
+
+
+def cut(shape: tuple[int, ...], max_size: int) -> Iterator[tuple[Any, ...]]:
+    """Yields the indices of views of at most `max_size` elements that cover a shape in C order."""
+    size = math.prod(shape)
+    if size <= max_size:
+        yield (...,)
+        return
+    for axis, length in enumerate(shape):
+        size //= length
+        if size <= max_size:
+            rows = max_size // size
+            for outer in itertools.product(*map(range, shape[:axis])):
+                for start in range(0, length, rows):
+                    yield (*outer, slice(start, start + rows))
+            return

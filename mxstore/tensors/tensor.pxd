@@ -11,6 +11,7 @@ cdef class Tensor:
     cdef object __weakref__
 
 
+# Without `strides`, it is in C order.
 cdef Tensor tensor_on(Block block, size_t offset, cnp.dtype dtype, tuple shape, tuple strides)
 # A tensor on `block` that is laid out as `array` is, at the same address.
 cdef Tensor tensor_like(Block block, cnp.ndarray array)

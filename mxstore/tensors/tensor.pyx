@@ -10,9 +10,10 @@ from mxstore.allocators.base cimport DEFAULT_ALIGNMENT, checked_alignment
 from mxstore.devices.accesses cimport boundaries
 from mxstore.devices.device cimport Device, device as find_device
 from mxstore.kernels.engine cimport check_copy
-from mxstore.tensors.block cimport allocate_block, require_host
+from mxstore.tensors.block cimport allocate_block, await_borrowers_of, require_host
 
 import operator
+import sys
 import traceback
 
 import numpy as np
@@ -34,6 +35,10 @@ cdef extern from "numpy/arrayobject.h":
     )
 
 
+cdef enum:
+    MAX_RANK = 64
+
+cdef object C_ORDER = "C"
 cdef dict ready_managers = managers.ready
 cdef list active_observers = observers.observers
 cdef long double[4] nowhere  # Given a null pointer, NumPy would allocate.
@@ -191,6 +196,36 @@ cdef class Tensor:
         await_export(self)
         return array_on(self)
 
+    def torch(self, *, copy=None):
+        """A PyTorch tensor on the same memory, or on a copy where PyTorch cannot take it.
+
+        That is so if it is read-only, flipped, misaligned or byte-swapped, and `copy=False` then
+        raises ValueError. Raises DeviceError unless the tensor is on the host or a GPU.
+        """
+        return exports().to_torch(self, copy)
+
+    def jax(self, *, copy=None):
+        """A JAX array on the same memory, which must then not change, or else on a copy.
+
+        JAX can share what is aligned and has no gaps; otherwise `copy=False` raises ValueError.
+        Raises DeviceError unless the tensor is on the host or a GPU.
+        """
+        return exports().to_jax(self, copy)
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        try:
+            caller = str(sys._getframe().f_globals.get("__name__"))
+        except ValueError:  # Called from a thread that runs no Python code.
+            caller = ""
+        return exports().to_dlpack(self, stream, max_version, dl_device, copy, caller)
+
+    def __dlpack_device__(self):
+        return exports().dlpack_device(self.device)
+
+    @property
+    def __cuda_array_interface__(self):
+        return exports().cuda_array_interface(self)
+
     def __array__(self, dtype=None, copy=None):
         return np.array(self.numpy(), dtype=dtype, copy=copy)
 
@@ -241,7 +276,7 @@ def empty(shape, dtype, device="host", *, layout="C", alignment=64, allocator=No
     (2, 4)
     """
     return new_tensor(
-        as_shape(shape), as_dtype(dtype), find_device(device), layout,
+        quick_shape(shape), quick_dtype(dtype), find_device(device), layout,
         checked_alignment(alignment), False, allocator,
     )
 
@@ -249,7 +284,7 @@ def empty(shape, dtype, device="host", *, layout="C", alignment=64, allocator=No
 def zeros(shape, dtype, device="host", *, layout="C", alignment=64, allocator=None):
     """Like `empty`, with every byte zero. Fresh pages are left untouched."""
     return new_tensor(
-        as_shape(shape), as_dtype(dtype), find_device(device), layout,
+        quick_shape(shape), quick_dtype(dtype), find_device(device), layout,
         checked_alignment(alignment), True, allocator,
     )
 
@@ -285,6 +320,32 @@ cdef int await_export(Tensor tensor) except -1:
     return 0
 
 
+def await_borrowers(Tensor tensor not None):
+    """Call it before using a GPU's memory. See block.pxd."""
+    geometry_of(tensor)
+    await_borrowers_of(tensor.block, None)
+
+
+def lend(Tensor tensor not None, stream):
+    """Readies a tensor for another library, which on a GPU will use it on `stream`.
+
+    None is any stream. -1 is DLPack's way to say that the consumer orders its own work.
+    """
+    geometry_of(tensor)
+    cdef bint unordered = stream == -1
+    if not unordered:
+        await_export(tensor)
+    if not tensor.block.device.is_host and not (unordered and tensor.block.lent):
+        await_borrowers_of(tensor.block, None if unordered else stream)
+        tensor.block.lent = True
+
+
+cdef exports():
+    import mxstore.tensors.exports  # It makes tensors: a cycle.
+
+    return mxstore.tensors.exports
+
+
 cdef Tensor new_twin(cnp.ndarray geometry, Device device):
     """An empty C-ordered tensor with the same shape and dtype."""
     cdef Block block = allocate_block(
@@ -302,21 +363,51 @@ cdef Tensor new_twin(cnp.ndarray geometry, Device device):
 cdef Tensor new_tensor(
     tuple shape, cnp.dtype dtype, Device device, layout, size_t alignment, bint zero, allocator
 ):
-    strides, nbytes = dense_strides(shape, dtype.itemsize, layout)
+    cdef size_t nbytes = quick_nbytes(shape, dtype.itemsize) if layout is C_ORDER else 0
+    strides = None
+    if nbytes == 0:
+        strides, nbytes = dense_strides(shape, dtype.itemsize, layout)
     cdef Block block = allocate_block(device, nbytes, alignment, zero, allocator)
     return tensor_on(block, 0, dtype, shape, strides)
 
 
+# The usual arguments need none of the Python code that checks and explains the rest.
+
+cdef inline tuple quick_shape(shape):
+    cdef tuple lengths = shape if type(shape) is tuple else (shape,)
+    for length in lengths:
+        if type(length) is not int or length < 0:
+            return as_shape(shape)
+    return lengths if len(lengths) <= MAX_RANK else as_shape(shape)
+
+
+cdef inline cnp.dtype quick_dtype(dtype):
+    if isinstance(dtype, cnp.dtype) and cnp.PyTypeNum_ISNUMBER((<cnp.dtype>dtype).type_num):
+        return dtype
+    return as_dtype(dtype)
+
+
+cdef inline size_t quick_nbytes(tuple shape, size_t nbytes) except? 0:
+    """0 if it is empty or may overflow."""
+    for length in shape:
+        if length > 0x7FFFFFFF or nbytes >> 32:
+            return 0
+        nbytes *= <size_t>length
+    return nbytes
+
+
 cdef Tensor tensor_on(Block block, size_t offset, cnp.dtype dtype, tuple shape, tuple strides):
-    cdef cnp.npy_intp[64] lengths
-    cdef cnp.npy_intp[64] steps
+    cdef cnp.npy_intp[MAX_RANK] lengths
+    cdef cnp.npy_intp[MAX_RANK] steps
     cdef int axis
     for axis in range(len(shape)):
         lengths[axis] = shape[axis]
-        steps[axis] = strides[axis]
+        steps[axis] = 0 if strides is None else strides[axis]
     cdef void* data = <void*>nowhere if block.ptr == NULL else block.ptr + offset
     cdef Tensor tensor = Tensor.__new__(Tensor)
-    tensor.geometry = new_array(dtype, len(shape), lengths, steps, data, not block.readonly)
+    tensor.geometry = new_array(
+        dtype, len(shape), lengths, NULL if strides is None else &steps[0], data, not block.readonly
+    )
     tensor.block = block
     return tensor
 

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs, through the driver API. Nothing here is imported until one is asked for."""

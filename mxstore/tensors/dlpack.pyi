@@ -1,0 +1,40 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mxstore.devices.device import Device
+from mxstore.tensors.tensor import Tensor
+
+VERSION: tuple[int, int]
+CPU: int
+CUDA: int
+PINNED: int
+EXTENSION: int
+MANAGED: int
+ELEMENTS: dict[str, tuple[int, int]]
+
+def make_capsule(
+    tensor: Tensor,
+    place: tuple[int, int],
+    element: tuple[int, int],
+    *,
+    versioned: bool,
+    copied: bool = False,
+) -> object: ...
+def open_capsule(
+    capsule: object,
+    find_device: Callable[[int, int], Device],
+    *,
+    dtype: np.dtype[Any] | None = None,
+    legacy_is_writable: bool = False,
+) -> Tensor: ...
+def tensor_at(
+    owner: object,
+    ptr: int,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    strides: Sequence[int] | None,
+    device: Device,
+    readonly: bool,
+) -> Tensor: ...

@@ -1,0 +1,189 @@
+"""Hands tensors to other libraries: the same memory where they can take it, and else a copy."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+from typing import Any
+
+from mxstore.devices.device import Device
+from mxstore.dtypes import is_extension, native
+from mxstore.errors import DeviceError, SharingError
+from mxstore.tensors import dlpack
+from mxstore.tensors.tensor import Tensor, lend
+
+HOST = (dlpack.CPU, 0)
+DEFAULT_STREAM, NO_STREAM = 1, -1
+JAX_ALIGNMENTS = {dlpack.CPU: 64, dlpack.CUDA: 16}
+
+
+def dlpack_device(device: Device) -> tuple[int, int]:
+    if device.is_host:
+        return HOST
+    return dlpack.CUDA if hasattr(device, "_await_borrowers") else dlpack.EXTENSION, device.index
+
+
+def to_dlpack(
+    tensor: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bool | None, caller: str
+) -> object:
+    own = dlpack_device(tensor.device)
+    place = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+    if place not in (own, HOST) or place[0] == dlpack.EXTENSION:
+        raise BufferError(
+            f"cannot export memory of {tensor.device} as DLPack's device {place}: "
+            "call .to('host') on the tensor first, or ask for dl_device=(1, 0)"
+        )
+    element = dlpack.ELEMENTS.get(tensor.dtype.name)
+    if element is None:
+        raise BufferError(f"DLPack has no type for {tensor.dtype.name}: cast it first")
+    stream = _checked_stream(stream, own)
+    if place != own:
+        obstacle: str | None = f"is on {tensor.device}"
+    elif caller.partition(".")[0] == "torch":  # It checks nothing, and aborts or writes.
+        obstacle = _obstacle_for_torch(tensor)
+    else:
+        obstacle = _obstacle_for_dlpack(tensor)
+    given = _shared_or_copied(tensor, "DLPack's consumer", obstacle, copy, place != own)
+    versioned = max_version is not None and max_version[0] >= 1
+    if given.readonly and not versioned:
+        raise BufferError(
+            "a legacy DLPack capsule cannot say that this tensor is read-only: pass "
+            "max_version=(1, 0) or copy=True, or use .jax() or .torch()"
+        )
+    lend(given, stream)
+    copied = given is not tensor
+    return dlpack.make_capsule(given, place, element, versioned=versioned, copied=copied)
+
+
+def to_torch(tensor: Tensor, copy: bool | None) -> Any:
+    place, name = _place_for_libraries(tensor), tensor.dtype.name
+    torch = importlib.import_module("torch")
+    if name not in dlpack.ELEMENTS or not hasattr(torch, name):
+        raise TypeError(f"PyTorch has no {name}: cast it first, with .to(dtype=...)")
+    given = _shared_or_copied(tensor, "PyTorch", _obstacle_for_torch(tensor), copy)
+    if not is_extension(tensor.dtype):
+        return torch.from_dlpack(_Offer(given, place, name))
+    # Older releases import no float8.
+    bits = _Offer(given, place, f"int{8 * tensor.dtype.itemsize}")
+    return torch.from_dlpack(bits).view(getattr(torch, name))
+
+
+def to_jax(tensor: Tensor, copy: bool | None) -> Any:
+    place, dtype = _place_for_libraries(tensor), native(tensor.dtype)
+    jax = importlib.import_module("jax")
+    if dtype.name not in dlpack.ELEMENTS:
+        own = _shared_or_copied(tensor, "JAX", f"holds {dtype.name}, which JAX packs", copy, True)
+        platform = "cpu" if place == HOST else "gpu"
+        return jax.device_put(own.numpy(), jax.local_devices(backend=platform)[place[1]])
+    narrowed = jax.dtypes.canonicalize_dtype(dtype)
+    if narrowed != dtype:
+        obstacle: str | None = f"holds {dtype}, and jax_enable_x64 is off"
+    elif tensor.layout is None:
+        obstacle = "has gaps, flips or repeats"
+    elif tensor.size and tensor.ptr % JAX_ALIGNMENTS[place[0]]:
+        obstacle = f"is not aligned to {JAX_ALIGNMENTS[place[0]]} bytes"
+    else:
+        obstacle = _obstacle_for_dlpack(tensor)
+    if _needs_copy("JAX", obstacle, copy):
+        tensor = tensor.to(dtype=narrowed, layout="C", copy=True)
+    # Read-only memory may go too: JAX never writes what it was lent, even if it is donated.
+    return jax.dlpack.from_dlpack(_Offer(tensor, place, narrowed.name))
+
+
+def cuda_array_interface(tensor: Tensor) -> dict[str, Any]:
+    if dlpack_device(tensor.device)[0] != dlpack.CUDA:
+        raise AttributeError(f"a tensor on {tensor.device} has no __cuda_array_interface__")
+    obstacle = _obstacle_for_dlpack(tensor)
+    if is_extension(tensor.dtype):
+        obstacle = f"holds {tensor.dtype}"
+    if obstacle is not None:
+        raise BufferError(f"__cuda_array_interface__ cannot describe a tensor that {obstacle}")
+    lend(tensor, None)
+    return {
+        "version": 3,
+        "data": (tensor.ptr if tensor.size else 0, tensor.readonly),
+        "typestr": tensor.dtype.str,
+        "shape": tensor.shape,
+        "strides": None if tensor.layout == tuple(reversed(range(tensor.ndim))) else tensor.strides,
+        "stream": None,
+    }
+
+
+class _Offer:
+    """Exports a tensor that is known to suit its consumer, in the capsule that every one takes."""
+
+    def __init__(self, tensor: Tensor, place: tuple[int, int], dtype_name: str) -> None:
+        self._tensor = tensor
+        self._place = place
+        self._element = dlpack.ELEMENTS[dtype_name]
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._place
+
+    def __dlpack__(self, stream: int | None = None, **ignored: object) -> object:
+        lend(self._tensor, _checked_stream(stream, self._place))
+        return dlpack.make_capsule(self._tensor, self._place, self._element, versioned=False)
+
+
+def _place_for_libraries(tensor: Tensor) -> tuple[int, int]:
+    place = dlpack_device(tensor.device)
+    if place[0] == dlpack.EXTENSION:
+        raise DeviceError(
+            f"this memory is on {tensor.device}, which other libraries cannot read: "
+            "call .to('host') on the tensor first"
+        )
+    return place
+
+
+def _checked_stream(stream: Any, place: tuple[int, int]) -> int | None:
+    if place[0] != dlpack.CUDA:
+        if stream is not None:
+            raise SharingError(f"only CUDA memory is exported to a stream, but got {stream!r}")
+        return None
+    handle = DEFAULT_STREAM if stream is None else operator.index(stream)
+    if handle < 1 and handle != NO_STREAM:
+        raise SharingError(f"{handle} names no stream in DLPack: the default one is 1 or None")
+    return handle
+
+
+def _obstacle_for_dlpack(tensor: Tensor) -> str | None:
+    if tensor.size == 0:
+        return None
+    if not tensor.dtype.isnative:
+        return "has its bytes swapped"
+    if any(stride % tensor.dtype.itemsize for stride in _strides(tensor)):
+        return "has strides that are not whole elements"
+    # A GPU that reads a misaligned element stops working for the whole process.
+    return None if tensor.device.is_host else _misalignment(tensor)
+
+
+def _obstacle_for_torch(tensor: Tensor) -> str | None:
+    if tensor.size == 0:
+        return None
+    if tensor.readonly:
+        return "is read-only"
+    if any(stride < 0 for stride in _strides(tensor)):
+        return "is flipped"
+    return _misalignment(tensor) or _obstacle_for_dlpack(tensor)
+
+
+def _misalignment(tensor: Tensor) -> str | None:
+    return "is misaligned" if tensor.ptr % tensor.dtype.itemsize else None
+
+
+def _strides(tensor: Tensor) -> list[int]:
+    return [step for length, step in zip(tensor.shape, tensor.strides, strict=True) if length > 1]
+
+
+def _needs_copy(consumer: str, obstacle: str | None, copy: bool | None) -> bool:
+    if obstacle is not None and copy is not None and not copy:
+        raise SharingError(f"copy=False, but {consumer} cannot share a tensor that {obstacle}")
+    return obstacle is not None or bool(copy)
+
+
+def _shared_or_copied(
+    tensor: Tensor, consumer: str, obstacle: str | None, copy: bool | None, to_host: bool = False
+) -> Tensor:
+    if not _needs_copy(consumer, obstacle, copy):
+        return tensor
+    return tensor.to("host" if to_host else None, dtype=native(tensor.dtype), copy=True)

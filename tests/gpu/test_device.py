@@ -1,0 +1,136 @@
+"""Finding a GPU, its memory, and what it refuses."""
+
+import pickle
+
+import numpy as np
+import pytest
+import simulated_cuda
+from simulated_cuda import simulated_only
+
+import mxstore as mxs
+
+MiB = 1 << 20
+ASK = """
+    import mxstore as mxs
+    try:
+        mxs.device("cuda")
+    except mxs.DeviceError as error:
+        print(isinstance(error, LookupError), error)
+"""
+
+
+def test_the_first_gpu_has_two_names_and_a_missing_one_is_explained(gpu):
+    assert mxs.device("cuda") is gpu and gpu.name == "cuda:0" and gpu.model.isprintable()
+    with pytest.raises(LookupError, match=r"no cuda:99: this process can see \d GPU"):
+        mxs.device("cuda:99")
+    with pytest.raises(LookupError, match="unknown device"):
+        mxs.device("cuda:first")
+
+
+def test_without_the_bindings_the_error_names_the_extra(run_python):
+    hide = "\n    import sys; sys.modules['cuda.bindings.driver'] = None"
+    assert run_python(hide + ASK).stdout.startswith("True CUDA needs the package cuda-bindings")
+
+
+def test_without_a_driver_or_a_visible_gpu_the_error_says_which(run_python):
+    pytest.importorskip("cuda.bindings")
+    output = run_python(ASK, {"CUDA_VISIBLE_DEVICES": ""}).stdout
+    assert output.startswith("True") and "NVIDIA's driver" in output
+
+
+def test_a_forked_child_is_told_why_and_the_parent_goes_on(run_python):
+    output = run_python("""
+        import os, sys, numpy as np, mxstore as mxs, simulated_cuda
+        gpu = simulated_cuda.gpu()
+        x, stream = mxs.transfer(np.arange(1e6), "cuda"), gpu.stream()
+        if os.fork() == 0:
+            for attempt in (lambda: mxs.device("cuda"), lambda: x.to("host"), gpu.stream):
+                try:
+                    attempt()
+                except mxs.DeviceError as error:
+                    print(error)
+            del x, stream
+            mxs.trim(gpu)
+            sys.exit()
+        assert os.wait()[1] == 0
+        print(x.to("host", stream=stream).numpy()[-1])
+    """).stdout
+    assert output.count("forked after CUDA had started") == 3 and output.endswith("999999.0\n")
+
+
+def test_exit_is_quiet_with_live_tensors_and_queued_copies(run_python):
+    process = run_python("""
+        import numpy as np, mxstore as mxs, simulated_cuda
+        stream = simulated_cuda.gpu().stream()
+        kept = [mxs.transfer(np.ones(1 << 20), "cuda", stream=stream) for _ in range(20)]
+    """)
+    assert process.stderr == ""
+
+
+def test_too_much_is_an_out_of_memory_error_with_the_numbers(gpu):
+    with pytest.raises(mxs.OutOfMemoryError, match="on cuda:0") as caught:
+        mxs.alloc("4TiB", gpu)
+    assert caught.value.limit == pytest.approx(mxs.stats(gpu).bytes_limit, rel=0.1)
+    assert mxs.alloc(MiB, gpu).nbytes == MiB
+
+
+def test_the_cache_goes_back_before_a_request_is_refused(gpu):
+    mxs.trim(gpu)
+    room = mxs.stats(gpu).bytes_limit - mxs.stats(gpu).bytes_reserved
+    halves = [mxs.alloc(room // 3, gpu) for _ in range(2)]
+    del halves
+    assert mxs.alloc(room // 4 * 3, gpu).nbytes == room // 4 * 3
+    mxs.trim(gpu)
+
+
+@simulated_only
+def test_a_loop_asks_the_driver_for_nothing(gpu):
+    def step():
+        return [mxs.empty(size, "u1", gpu) for size in (100, 100_000, 5 * MiB, 40 * MiB)]
+
+    step(), step()
+    before = dict(simulated_cuda.driver().calls)
+    step()
+    assert simulated_cuda.driver().calls == before
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x.numpy(),
+        np.asarray,
+        lambda x: mxs.ops.run("add", {"x": x, "y": x}),
+        lambda x: mxs.vectorize(np.exp)(x),
+        lambda x: x.device.stream().launch(print, reads=[x]),
+    ],
+)
+def test_the_host_does_not_compute_on_a_gpus_memory(gpu, read):
+    with pytest.raises(mxs.DeviceError, match="cuda:0"):
+        read(mxs.zeros((2, 3), "f4", gpu))
+
+
+def test_limits_and_injected_faults_apply(gpu):
+    with mxs.limit("1MiB", gpu), pytest.raises(mxs.OutOfMemoryError, match="limit"):
+        mxs.alloc(2 * MiB, gpu)
+    with mxs.testing.fail_allocation(1, gpu), pytest.raises(mxs.OutOfMemoryError):
+        mxs.alloc(1, gpu)
+
+
+def test_the_profiler_sees_its_memory_and_its_transfers(gpu):
+    with mxs.profile() as profile:
+        mxs.transfer(np.ones(MiB, "f4"), gpu).to("host")
+    (site,) = profile.peak(gpu).sites
+    assert (site.filename, site.nbytes) == (__file__, 4 * MiB)
+    routes = {(each.source, each.destination, each.nbytes) for each in profile.transfers}
+    assert routes == {("host", "cuda:0", 4 * MiB), ("cuda:0", "host", 4 * MiB)}
+
+
+def test_a_pickle_comes_back_on_the_gpu(gpu):
+    restored = pickle.loads(pickle.dumps(mxs.transfer(np.arange(6), gpu)[::2]))
+    assert restored.device is gpu and restored.to("host").numpy().tolist() == [0, 2, 4]
+
+
+def test_a_shaped_buffer_makes_the_round_trip(gpu):
+    manager = mxs.platforms.transfer_manager("cuda")
+    first, (second,) = manager.from_device(manager.to_device((np.eye(3), (np.int8([5]),)), gpu))
+    assert np.array_equal(first, np.eye(3)) and second.tolist() == [5]
