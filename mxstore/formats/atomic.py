@@ -20,32 +20,48 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     such as /dev/null, is written in place. Raises OSError, naming `path`.
     """
     name = os.fsdecode(path)
-    old = _existing(name)
+    old = existing(name)
+    if old is None or stat.S_ISREG(old.st_mode):
+        with _naming(name), _renaming(os.path.realpath(name), name, old) as file:
+            yield file
+    else:
+        with _naming(name), open(name, "wb") as file:
+            yield file
+
+
+@contextlib.contextmanager
+def superseding(name: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
+    """Like `replacing`, but a link is itself replaced, and the permissions are those of `old`."""
+    with _naming(name), _renaming(name, name, old) as file:
+        yield file
+
+
+def check_writable(path: PathLike) -> None:
+    """Raises the OSError that `replacing(path)` would begin with, and changes nothing."""
+    name = os.fsdecode(path)
+    old = existing(name)
+    if old is None or stat.S_ISREG(old.st_mode):
+        check_creatable(os.path.realpath(name), name)
+
+
+def check_creatable(target: str, name: str) -> None:
+    """Raises OSError, naming `name`, unless a file can be made in the directory of `target`."""
+    with _create_beside(target, name, 0o600) as file:
+        os.unlink(file.name)
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
     try:
-        if old is None or stat.S_ISREG(old.st_mode):
-            with _renaming(name, old) as file:
-                yield file
-        else:
-            with open(name, "wb") as file:
-                yield file
+        yield
     except OSError as error:
         if error.errno is not None and error.filename is None:
             error.filename = name  # A failed write does not know it.
         raise
 
 
-def check_writable(path: PathLike) -> None:
-    """Raises the OSError that `replacing(path)` would begin with, and changes nothing."""
-    name = os.fsdecode(path)
-    old = _existing(name)
-    if old is None or stat.S_ISREG(old.st_mode):
-        with _create_beside(os.path.realpath(name), name, 0o600) as file:
-            os.unlink(file.name)
-
-
 @contextlib.contextmanager
-def _renaming(name: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
-    target = os.path.realpath(name)
+def _renaming(target: str, name: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
     file = _create_beside(target, name, 0o666 if old is None else 0o600)
     try:
         with file:
@@ -66,7 +82,7 @@ def _renaming(name: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
         raise
 
 
-def _existing(name: str) -> os.stat_result | None:
+def existing(name: str) -> os.stat_result | None:
     """What is at the path now, if anything. Raises OSError if it may not be written over."""
     try:
         old = os.stat(name)
@@ -84,7 +100,7 @@ def _existing(name: str) -> os.stat_result | None:
 
 def _create_beside(target: str, name: str, mode: int) -> BinaryIO:
     # Not tempfile: its files ignore the umask, which cannot be read without changing it.
-    directory = os.path.dirname(target)
+    directory = os.path.dirname(target) or os.curdir
     temporary = os.path.join(directory, f".mxstore-{os.urandom(8).hex()}.tmp")
     try:
         return open(temporary, "xb", opener=lambda path, flags: os.open(path, flags, mode))

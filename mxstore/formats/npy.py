@@ -27,10 +27,7 @@ _VERSIONS = {
 
 def read_header(file: BinaryIO, file_size: int, name: str) -> Header:
     """Describes the array as `name`. Raises FormatError unless it is whole and holds numbers."""
-    shape, fortran_order, dtype = _parse(file, file_size)
-    _require_numbers(dtype)
-    layout = "F" if fortran_order else "C"
-    entry = Entry(name, dtype, checked_shape(name, shape, dtype), file.tell(), layout)
+    entry = read_entry(file, file_size, name)
     require_bytes("the array", entry.offset + entry.nbytes, file_size)
     file.seek(entry.offset + entry.nbytes)
     if file.read(len(MAGIC)) == MAGIC:
@@ -41,11 +38,20 @@ def read_header(file: BinaryIO, file_size: int, name: str) -> Header:
     return Header([entry], {})
 
 
+def read_entry(file: BinaryIO, file_size: int, name: str) -> Entry:
+    """Like `read_header`, for a file of which only the header need be there."""
+    shape, fortran_order, dtype = _parse(file, file_size)
+    _require_numbers(dtype)
+    layout = "F" if fortran_order else "C"
+    return Entry(name, dtype, checked_shape(name, shape, dtype), file.tell(), layout)
+
+
 def make_header(name: str, tensor: Tensor) -> tuple[bytes, list[Entry]]:
     """Returns the header and its one entry. Raises TypeError if .npy cannot hold the dtype."""
     if is_extension(tensor.dtype):
         raise TypeError(
-            f".npy cannot hold {tensor.dtype.name}: cast it to a NumPy dtype, or use .safetensors"
+            f".npy cannot hold {tensor.dtype.name}, the dtype of {name!r}: "
+            "cast it to a NumPy dtype, or use .safetensors"
         )
     dtype = native(tensor.dtype)
     fortran_order = tensor.ndim > 1 and tensor.layout == tuple(range(tensor.ndim))

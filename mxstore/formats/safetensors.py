@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from mxstore.dtypes import as_dtype
 from mxstore.errors import FormatError
 from mxstore.formats.headers import Entry, Header, checked_shape, native, require_bytes
+from mxstore.formats.json_objects import parse_object
 from mxstore.tensors.tensor import Tensor
 
 LENGTH_BYTES = 8
@@ -50,8 +51,8 @@ def read_header(file: BinaryIO, file_size: int) -> Header:
         )
     data_start = LENGTH_BYTES + length
     require_bytes("the header", data_start, file_size)
-    fields = _parse(file.read(length))
-    metadata = _checked_metadata(fields.pop(METADATA_KEY, None))
+    fields = parse_object("the header", file.read(length))
+    metadata = checked_metadata(fields.pop(METADATA_KEY, None))
     entries = [_entry(name, field, data_start) for name, field in fields.items()]
     _check_tiling(entries, data_start, file_size)
     return Header(entries, metadata)
@@ -99,30 +100,7 @@ def make_header(
     return header, [entry._replace(offset=len(header) + entry.offset) for entry in entries]
 
 
-def _parse(encoded: bytes) -> dict[str, Any]:
-    import json
-
-    try:
-        fields = json.loads(encoded.decode(), object_pairs_hook=_without_duplicates)
-    except FormatError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"the header is not valid JSON: {error}") from None
-    if not isinstance(fields, dict):
-        raise FormatError("the header is not a JSON object")
-    return fields
-
-
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = {}
-    for key, value in pairs:
-        if key in fields:
-            raise FormatError(f"duplicate name {key!r} in the header")
-        fields[key] = value
-    return fields
-
-
-def _checked_metadata(metadata: object) -> dict[str, str]:
+def checked_metadata(metadata: object) -> dict[str, str]:
     if metadata is None:
         return {}
     if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):

@@ -1,0 +1,30 @@
+"""JSON from a file, in which a repeated key must not silently win."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mxstore.errors import FormatError
+
+
+def parse_object(what: str, encoded: bytes, encoding: str = "utf-8") -> dict[str, Any]:
+    """Raises FormatError, speaking of `what`, unless this is an object with distinct keys."""
+    import json
+
+    def without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields = {}
+        for key, value in pairs:
+            if key in fields:
+                raise FormatError(f"duplicate name {key!r} in {what}")
+            fields[key] = value
+        return fields
+
+    try:
+        fields = json.loads(encoded.decode(encoding), object_pairs_hook=without_duplicates)
+    except FormatError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{what} is not valid JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise FormatError(f"{what} is not a JSON object")
+    return fields
