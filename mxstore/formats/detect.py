@@ -9,11 +9,12 @@ from mxstore.formats import npy, safetensors
 
 HEAD_BYTES = 256
 
+_ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # A member, or the end of an empty archive.
+_BEFORE_JSON = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"  # Blanks and byte order marks, in any UTF.
+_UNKNOWN = "not a safetensors, .npy or .npz file, nor an index in plain JSON"
 _PICKLE = "a pickle, such as an old PyTorch checkpoint, and loading one could run any code"
 _FOREIGN = {
     b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull` to fetch the real file",
-    b"PK\x03\x04": "a zip archive, such as an .npz file or a PyTorch checkpoint",
-    b"PK\x05\x06": "an empty zip archive",
     **{bytes([0x80, protocol]): _PICKLE for protocol in range(2, 6)},
     b"\x1f\x8b": "compressed with gzip: decompress it first",
     b"\x89HDF": "an HDF5 file",
@@ -23,7 +24,7 @@ _FOREIGN = {
 }
 
 
-def detect(head: bytes) -> Literal["safetensors", "npy"]:
+def detect(head: bytes) -> Literal["safetensors", "npy", "npz", "index"]:
     """Takes up to HEAD_BYTES. Raises FormatError, saying what the file is instead if it can."""
     if head.startswith(npy.MAGIC):
         return "npy"
@@ -32,13 +33,17 @@ def detect(head: bytes) -> Literal["safetensors", "npy"]:
     opens_object = head[safetensors.LENGTH_BYTES :].lstrip().startswith(b"{")
     if opens_object and length <= safetensors.MAX_HEADER_BYTES:
         return "safetensors"
+    if head.startswith(_ZIP_MAGICS):
+        return "npz"
     for magic, description in _FOREIGN.items():
         if head.lower().startswith(magic.lower()):
-            raise FormatError(f"not a safetensors or .npy file: it is {description}")
+            raise FormatError(f"{_UNKNOWN}: it is {description}")
     if not head:
         raise FormatError("the file is empty")
     if len(head) <= safetensors.LENGTH_BYTES:
         raise FormatError(f"truncated: the file ends at byte {len(head)}, before any header")
     if opens_object and b"\0" in head[: safetensors.LENGTH_BYTES]:  # Text has no zeros.
         return "safetensors"  # Its reader reports the oversized header.
-    raise FormatError(f"not a safetensors or .npy file: it starts with {head[:16]!r}")
+    if head.lstrip(_BEFORE_JSON).startswith(b"{") and length > safetensors.MAX_HEADER_BYTES:
+        return "index"
+    raise FormatError(f"{_UNKNOWN}: it starts with {head[:16]!r}")

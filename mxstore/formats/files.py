@@ -3,35 +3,38 @@
 from __future__ import annotations
 
 import contextlib
-import errno
+import functools
 import os
-import stat
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 from mxstore.devices.device import Device
 from mxstore.devices.device import device as find_device
 from mxstore.dtypes import as_float_dtype
-from mxstore.errors import FormatError
-from mxstore.formats import npy, safetensors
+from mxstore.formats import folders, index, npy, safetensors, shards
 from mxstore.formats.atomic import PathLike, replacing
-from mxstore.formats.detect import HEAD_BYTES, detect
-from mxstore.formats.headers import Entry, Header
+from mxstore.formats.failures import releasing_on_error
+from mxstore.formats.headers import Entry
 from mxstore.formats.pieces import Progress
-from mxstore.formats.reader import read_entries
+from mxstore.formats.shard_writer import DEFAULT_SHARD_BYTES, write_shards
+from mxstore.formats.sources import Request, Source, format_of, opened, read_plain
 from mxstore.formats.writer import write_entries
+from mxstore.sizes import Size, parse_size
 from mxstore.tensors.convert import astensor
 from mxstore.tensors.tensor import Tensor
 
 
 def load(
-    path: PathLike, device: Device | str = "host", *, float_dtype: Any = None
+    path: PathLike, device: Device | str = "host", *, float_dtype: Any = None, mmap: bool = False
 ) -> dict[str, Tensor]:
-    """Returns the tensors of a safetensors or .npy file by name; an .npy's is the file's stem.
+    """Returns the tensors of a safetensors, .npz or .npy file by name; an .npy's is its stem.
 
-    `float_dtype` casts the floating-point tensors only. They reach `device` piece by piece, so the
-    file is never whole on the host. Raises FormatError if the content is damaged or of another
-    format, OSError if it cannot be read, and OutOfMemoryError.
+    `path` may also be the index of a sharded checkpoint, or a model's folder. `float_dtype` casts
+    the floating-point tensors only. They reach `device` piece by piece, so the file is never whole
+    on the host. With `mmap`, host tensors that can be used as they lie in the file are mapped,
+    copy-on-write, and the others are read. Raises FormatError if the content is damaged or of
+    another format, OSError if it cannot be read, and OutOfMemoryError.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -39,15 +42,23 @@ def load(
     ...     load(f"{folder}/bias.npy", "interpreter", float_dtype="bfloat16")
     {'bias': <Tensor bfloat16[2] on interpreter:0>}
     """
-    return read_tensors(path, device, float_dtype=float_dtype)
+    return read_tensors(path, device, float_dtype=float_dtype, mmap=mmap)
 
 
-def save(path: PathLike, tensors: object, *, metadata: Mapping[str, str] | None = None) -> None:
+def save(
+    path: PathLike,
+    tensors: object,
+    *,
+    metadata: Mapping[str, str] | None = None,
+    max_shard_size: Size | None = None,
+) -> None:
     """Writes a dict of tensors or arrays, on any devices, as safetensors.
 
-    A path that ends in .npy gets that format, and takes one array or a dict of one. The file is
-    replaced at once or not at all. Raises TypeError or ValueError, before anything is written, for
-    what the format cannot hold, and OSError.
+    A path that ends in .npz or .npy gets that format, and .npy takes one array or a dict of one.
+    One that ends in .index.json gets the index of shards that are written beside it, each with at
+    most `max_shard_size` bytes of tensors (by default "5GB") or with one that is larger. What was
+    there is replaced at once or not at all. Raises TypeError or ValueError, before anything is
+    written, for what the format cannot hold, and OSError.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -55,7 +66,7 @@ def save(path: PathLike, tensors: object, *, metadata: Mapping[str, str] | None 
     ...     load_metadata(f"{folder}/model.safetensors")
     {'step': '7'}
     """
-    write_tensors(path, tensors, metadata=metadata)
+    write_tensors(path, tensors, metadata=metadata, max_shard_size=max_shard_size)
 
 
 def load_metadata(path: PathLike) -> dict[str, str]:
@@ -63,8 +74,8 @@ def load_metadata(path: PathLike) -> dict[str, str]:
 
     Raises FormatError and OSError as `load` does.
     """
-    with _opened(path) as (_, header):
-        return header.metadata
+    with _opened(path) as source:
+        return source.metadata
 
 
 def read_tensors(
@@ -72,13 +83,14 @@ def read_tensors(
     device: Device | str = "host",
     *,
     float_dtype: Any = None,
+    mmap: bool = False,
     progress: Progress | None = None,
 ) -> dict[str, Tensor]:
     """`load`, calling `progress(done_bytes, total_bytes)` on this thread, from 0 to the total."""
     target = find_device(device)
     floats = None if float_dtype is None else as_float_dtype(float_dtype)
-    with _opened(path) as (file, header), _releasing_on_error():
-        return read_entries(file.fileno(), header.entries, target, floats, progress or _ignore)
+    with _opened(path) as source, releasing_on_error():
+        return source.read(Request(target, floats, mmap), progress or _ignore)
 
 
 def write_tensors(
@@ -86,47 +98,61 @@ def write_tensors(
     tensors: object,
     *,
     metadata: Mapping[str, str] | None = None,
+    max_shard_size: Size | None = None,
     progress: Progress | None = None,
 ) -> None:
     """`save`, calling `progress(done_bytes, total_bytes)` on this thread, from 0 to the total."""
-    stem, extension = _split(os.fsdecode(path))
-    if extension == ".npz":
-        raise ValueError("cannot write .npz files: use .safetensors, or .npy for one array")
+    name = os.fsdecode(path)
+    stem, extension = _split(name)
     if extension == ".npy" and not isinstance(tensors, Mapping):
         tensors = {stem: tensors}
-    named = _as_tensors(tensors)
-    header, entries = _make_header(extension, named, _as_metadata(metadata))
-    with replacing(path) as file, _releasing_on_error():
-        file.write(header)
-        write_entries(file, entries, named, progress or _ignore)
+    named, notes, progress = _as_tensors(tensors), _as_metadata(metadata), progress or _ignore
+    if name.lower().endswith(index.SUFFIX):
+        limit = DEFAULT_SHARD_BYTES if max_shard_size is None else parse_size(max_shard_size)
+        write_shards(name, named, notes, limit, progress)
+    elif max_shard_size is not None:
+        raise ValueError(
+            f"a shard size needs a path that ends in {index.SUFFIX}, such as {folders.INDEX}"
+        )
+    elif extension == ".npz":
+        from mxstore.formats.npz_writer import write_npz  # Late, as zipfile is slow to import.
+
+        write_npz(name, named, notes, progress)
+    else:
+        header, entries = _make_header(extension, named, notes)
+        with replacing(name) as file:
+            file.write(header)
+            write_entries(file, entries, named, progress)
+    if rival := folders.rival_of(name):
+        warnings.warn(
+            f"{rival} lies beside {name!r}, and a program that is given the folder "
+            "may load that checkpoint instead: move or delete it",
+            stacklevel=3,
+        )
 
 
 @contextlib.contextmanager
-def _opened(path: PathLike) -> Iterator[tuple[BinaryIO, Header]]:
-    """Yields the file and its header, and puts the file's name into any error about it."""
+def _opened(path: PathLike) -> Iterator[Source]:
     name = os.fsdecode(path)
-    try:
-        mode = os.stat(name).st_mode  # Before opening, which on a pipe would wait for a writer.
-        if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
-            raise OSError(errno.ESPIPE, "Not a regular file (copy its content into one)")
-        with open(name, "rb") as file:
-            yield file, _read_header(file, name)
-    except FormatError as error:
-        error.args = (f"{name}: {error}",)
-        raise
-    except OSError as error:
-        if error.errno is not None and error.filename is None:
-            error.filename = name
-        raise
+    if os.path.isdir(name):
+        name = folders.checkpoint_in(name)
+    with opened(name) as file:
+        yield _examine(file, name)
 
 
-def _read_header(file: BinaryIO, name: str) -> Header:
-    file_size = os.fstat(file.fileno()).st_size
-    kind = detect(file.read(HEAD_BYTES))
-    file.seek(0)
+def _examine(file: BinaryIO, name: str) -> Source:
+    kind, file_size = format_of(file), os.fstat(file.fileno()).st_size
+    if kind == "index":
+        return shards.examine(file, name)
+    if kind == "npz":
+        from mxstore.formats import npz  # Late, as zipfile is slow to import.
+
+        return npz.examine(file)
     if kind == "npy":
-        return npy.read_header(file, file_size, _split(name)[0])
-    return safetensors.read_header(file, file_size)
+        header = npy.read_header(file, file_size, _split(name)[0])
+    else:
+        header = safetensors.read_header(file, file_size)
+    return Source(header.metadata, functools.partial(read_plain, file.fileno(), header.entries))
 
 
 def _make_header(
@@ -135,7 +161,9 @@ def _make_header(
     if extension != ".npy":
         return safetensors.make_header(tensors, metadata)
     if len(tensors) != 1:
-        raise ValueError(f"an .npy file holds one array, not {len(tensors)}: use .safetensors")
+        raise ValueError(
+            f"an .npy file holds one array, not {len(tensors)}: use .safetensors or .npz"
+        )
     if metadata:
         raise ValueError("an .npy file cannot hold metadata: use .safetensors")
     [(name, tensor)] = tensors.items()
@@ -145,7 +173,7 @@ def _make_header(
 def _as_tensors(arrays: object) -> dict[str, Tensor]:
     if not isinstance(arrays, Mapping):
         raise TypeError(
-            f"safetensors takes a dict of names to tensors, not {type(arrays).__name__}: "
+            f"this format takes a dict of names to tensors, not {type(arrays).__name__}: "
             "pass {'name': tensor}, or save one array as .npy"
         )
     tensors = {}
@@ -168,18 +196,6 @@ def _as_metadata(metadata: object) -> Mapping[str, str]:
         if not isinstance(key, str) or not isinstance(value, str):
             raise TypeError(f"metadata maps strings to strings, not {key!r} to {value!r:.80}")
     return metadata
-
-
-@contextlib.contextmanager
-def _releasing_on_error() -> Iterator[None]:
-    """Empties the frames below, whose tensors would live as long as anyone keeps the exception."""
-    try:
-        yield
-    except BaseException as error:
-        import traceback
-
-        traceback.clear_frames(error.__traceback__)
-        raise
 
 
 def _split(name: str) -> tuple[str, str]:

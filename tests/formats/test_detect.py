@@ -1,5 +1,4 @@
 import gzip
-import io
 import os
 import pickle
 
@@ -10,29 +9,27 @@ import safetensors.numpy
 import mxstore as mxs
 
 
-def npz():
-    file = io.BytesIO()
-    np.savez(file, x=np.ones(2))
-    return file.getvalue()
-
-
 def test_the_content_decides_the_format(tmp_path):
     safetensors.numpy.save_file({"x": np.arange(2)}, tmp_path / "a.npy")
     with open(tmp_path / "b.safetensors", "wb") as file:
         np.save(file, np.arange(3))
+    with open(tmp_path / "c.index.json", "wb") as file:
+        np.savez(file, x=np.arange(4))
+    (tmp_path / "d.npz").write_text('{"weight_map": {"x": "a.npy"}}')
+    assert mxs.load(tmp_path / "c.index.json")["x"].shape == (4,)
+    assert mxs.load(tmp_path / "d.npz")["x"].shape == (2,)
     assert mxs.load(tmp_path / "a.npy")["x"].shape == (2,)
     assert mxs.load(tmp_path / "b.safetensors")["b"].shape == (3,)
 
 
 FOREIGN = {
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n",
-    "zip archive": npz(),
     "pickle": pickle.dumps({"x": [1.0]}),
     "gzip": gzip.compress(b"data", mtime=0),
     "web page": b"<!DOCTYPE html><title>Not found</title>",
     "empty": b"",
     "starts with b'name,value": b"name,value\nx,1\n",
-    "starts with b'{": b'{"map": {"x": "model-1.safetensors"}}',
+    'no "weight_map"': b'{"map": {"x": "model-1.safetensors"}}',
 }
 
 

@@ -15,7 +15,18 @@ from mxstore.formats.files import write_tensors
 
 MiB = 1 << 20
 SAMPLES = Path(__file__).parent / "samples"
-READERS = {"x.npy": np.load, "x.safetensors": lambda path: safetensors.numpy.load_file(path)["x"]}
+
+
+def read_npz(path):
+    with np.load(path) as archive:
+        return archive["x"]
+
+
+READERS = {
+    "x.npy": np.load,
+    "x.npz": read_npz,
+    "x.safetensors": lambda path: safetensors.numpy.load_file(path)["x"],
+}
 
 
 @pytest.mark.parametrize("name", READERS)
@@ -86,8 +97,15 @@ ONES = np.ones(2)
         ("x.npy", ONES.astype(ml_dtypes.bfloat16), None, TypeError, "cannot hold bfloat16"),
         ("x.npy", {"a": ONES, "b": ONES}, None, ValueError, "one array, not 2"),
         ("x.npy", ONES, {"step": "7"}, ValueError, "cannot hold metadata"),
-        ("x.npz", {"a": ONES}, None, ValueError, "cannot write .npz"),
-        ("x.npz", ONES, None, ValueError, "cannot write .npz"),
+        ("x.npz", ONES, None, TypeError, "takes a dict"),
+        ("x.npz", {"a": ONES, "z": ONES.astype(ml_dtypes.bfloat16)}, None, TypeError, "of 'z'"),
+        ("x.npz", {"a\0b": ONES}, None, ValueError, "no null character"),
+        ("x.npz", {"n" * 65532: ONES}, None, ValueError, "at most 65,535 bytes"),
+        ("x.npz", {"\udc80": ONES}, None, ValueError, "valid Unicode"),
+        ("x.npz", {"a": ONES, "a.npy": ONES}, None, ValueError, "NumPy would read 'a'"),
+        ("x.npz", {}, {"note": "n" * 65536}, ValueError, "has room for 65,535"),
+        ("x.index.json", {"a": ONES, "z": ONES.astype("c16")}, None, TypeError, "complex128"),
+        ("x.index.json", ONES, None, TypeError, "takes a dict"),
     ],
 )
 def test_what_a_format_cannot_hold_is_refused(tmp_path, name, tensors, metadata, error, cause):
@@ -126,9 +144,11 @@ def test_saving_onto_a_mapped_file_is_safe(tmp_path):
 def test_the_samples_that_save_wrote_still_open():
     weight = [[0.0, 0.5, 1.0], [1.5, 2.0, 2.5]]
     assert mxs.load(SAMPLES / "weight.npy")["weight"].numpy().tolist() == weight
-    model = mxs.load(SAMPLES / "model.safetensors")
-    assert {name: (t.dtype.name, t.numpy().tolist()) for name, t in model.items()} == {
-        "weight": ("bfloat16", weight),
-        "step": ("int64", 7),
-    }
-    assert mxs.load_metadata(SAMPLES / "model.safetensors") == {"format": "pt"}
+    dtypes = {"model.safetensors": "bfloat16", "sharded": "bfloat16", "model.npz": "float32"}
+    for sample, dtype in dtypes.items():
+        model = mxs.load(SAMPLES / sample)
+        assert {name: (t.dtype.name, t.numpy().tolist()) for name, t in model.items()} == {
+            "weight": (dtype, weight),
+            "step": ("int64", 7),
+        }
+        assert mxs.load_metadata(SAMPLES / sample) == {"format": "pt"}

@@ -1,3 +1,4 @@
+import huggingface_hub
 import pytest
 import safetensors.torch
 import torch
@@ -49,6 +50,44 @@ def test_a_state_dict_is_saved_and_loads_back(tmp_path):
     safetensors.torch.load_model(fresh, tmp_path / "model.safetensors")
     assert torch.equal(fresh.weight, trained.weight)
     assert torch.equal(fresh.bias, trained.bias)
+
+
+def network():
+    return torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(3))).to(torch.bfloat16)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize("max_shard_size", [200, 10_000])
+def test_it_loads_the_folder_that_huggingface_hub_writes(tmp_path, max_shard_size, mmap):
+    model = network()
+    huggingface_hub.save_torch_model(
+        model, tmp_path, max_shard_size=max_shard_size, metadata={"step": "7"}
+    )
+    loaded = mxs.load(tmp_path, mmap=mmap)
+    assert {name: tensor.numpy().tobytes() for name, tensor in loaded.items()} == {
+        name: bits(tensor) for name, tensor in model.state_dict().items()
+    }
+    assert mxs.load_metadata(tmp_path) == {"format": "pt", "step": "7"}
+
+
+def test_huggingface_hub_loads_the_shards_that_it_writes(tmp_path):
+    trained, fresh = network(), network()
+    for model in (fresh, trained):
+        mxs.save(tmp_path / "model.safetensors.index.json", model.state_dict(), max_shard_size=200)
+    huggingface_hub.load_torch_model(fresh, tmp_path, strict=True)
+    torch.testing.assert_close(fresh.state_dict(), trained.state_dict(), rtol=0, atol=0)
+    split = huggingface_hub.split_torch_state_dict_into_shards(
+        trained.state_dict(), max_shard_size=200
+    )
+    assert {path.name for path in tmp_path.glob("*.safetensors")} == set(split.filename_to_tensors)
+
+
+def test_pytorch_may_write_to_a_mapped_tensor(tmp_path):
+    path = tmp_path / "model.safetensors"
+    safetensors.torch.save_file({"x": torch.ones(5000)}, path)
+    mapped = torch.from_dlpack(mxs.load(path, mmap=True)["x"].numpy())
+    assert mapped.mul_(2).sum() == 10_000
+    assert safetensors.torch.load_file(path)["x"].sum() == 5000
 
 
 @pytest.mark.parametrize("zipped", [True, False])
