@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ import numpy as np
 
 import mxstore
 from mxstore import Device, Tensor
-from mxstore.cli.arguments import checked_by
+from mxstore.cli.arguments import UsageError, checked_by
 from mxstore.cli.output import say, show_table
 from mxstore.cli.progress import progress_bar
 from mxstore.dtypes import as_float_dtype
@@ -21,7 +23,7 @@ from mxstore.formats.atomic import check_writable
 from mxstore.formats.files import load_metadata, read_tensors, write_tensors
 from mxstore.formats.pieces import Progress
 from mxstore.profiler.reports.terminal import print_report
-from mxstore.sizes import format_size
+from mxstore.sizes import format_size, parse_size
 
 
 class _Stage(NamedTuple):
@@ -31,7 +33,11 @@ class _Stage(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a safetensors or .npy file")
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="a safetensors, .npy or .npz file, an index of shards, or a model's folder",
+    )
     parser.add_argument(
         "--to",
         metavar="DEVICE",
@@ -45,12 +51,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=checked_by(as_float_dtype),
         help="cast the floating-point tensors to this type, such as bfloat16",
     )
-    parser.add_argument("--out", metavar="FILE", help="write the tensors that come back here")
+    parser.add_argument(
+        "--out",
+        metavar="FILE",
+        help="write the tensors that come back here: as .npy or .npz, as shards if the name ends "
+        "in .index.json, or else as safetensors",
+    )
+    parser.add_argument(
+        "--max-shard-size",
+        metavar="SIZE",
+        type=checked_by(parse_size),
+        help="the most that one shard of --out holds (default: 5GB)",
+    )
 
 
 def execute(options: argparse.Namespace) -> None:
+    if options.max_shard_size is not None and options.out is None:
+        raise UsageError("--max-shard-size needs --out, with a name that ends in .index.json")
     with mxstore.profile() as profile:
-        round_trip(options.file, options.to, options.dtype, options.out)
+        round_trip(options.file, options.to, options.dtype, options.out, options.max_shard_size)
     show_profile(profile)
 
 
@@ -59,11 +78,17 @@ def show_profile(profile: mxstore.Profile) -> None:
     print_report([profile.recording])
 
 
-def round_trip(path: str, device: Device, dtype: np.dtype[Any] | None, out: str | None) -> None:
+def round_trip(
+    path: str,
+    device: Device,
+    dtype: np.dtype[Any] | None,
+    out: str | None,
+    max_shard_size: int | None = None,
+) -> None:
     """Reads `path`, moves it to `device` and back, writes `out` if given, and prints a report."""
     metadata = load_metadata(path)
     if out is not None:
-        _check_output(out, dtype, metadata)
+        _check_output(out, dtype, metadata, max_shard_size)
     host = mxstore.device("host")
     tensors: dict[str, Tensor] = {}
     # With nowhere to go, the cast comes as the file is read, so that no tensor is there twice.
@@ -77,27 +102,32 @@ def round_trip(path: str, device: Device, dtype: np.dtype[Any] | None, out: str 
     if not device.is_host:
         stages.append(_run_stage(f"to {device}", lambda bar: _move(tensors, device, dtype, bar)))
         stages.append(_run_stage("to host", lambda bar: _move(tensors, host, None, bar)))
-    if out is not None:
-        stages.append(
-            _run_stage(
-                "write", lambda bar: write_tensors(out, tensors, metadata=metadata, progress=bar)
+    with warnings.catch_warnings(record=True) as cautions:
+        if out is not None:
+            write = functools.partial(
+                write_tensors, out, tensors, metadata=metadata, max_shard_size=max_shard_size
             )
-        )
+            stages.append(_run_stage("write", lambda bar: write(progress=bar)))
     count = f"{len(tensors):,} tensor{'' if len(tensors) == 1 else 's'}"
     say(f"{path}: {count}" + ("" if dtype is None else f", floating point cast to {dtype}"))
     if out is not None:
         say(f"Wrote {out}")
+    for caution in cautions:
+        say(f"Warning: {caution.message}")
     tensors.clear()
     _show_stages(stages)
     _show_devices([host] if device.is_host else [host, device])
 
 
-def _check_output(out: str, dtype: np.dtype[Any] | None, metadata: dict[str, str]) -> None:
+def _check_output(
+    out: str, dtype: np.dtype[Any] | None, metadata: dict[str, str], max_shard_size: int | None
+) -> None:
     """Fails now if the path is unwritable, or its format cannot hold the dtype or the metadata."""
     check_writable(out)
     sample = {"--dtype": mxstore.empty(0, "uint8" if dtype is None else dtype)}
     with tempfile.TemporaryDirectory() as folder:
-        write_tensors(os.path.join(folder, os.path.basename(out)), sample, metadata=metadata)
+        trial = os.path.join(folder, os.path.basename(out))
+        write_tensors(trial, sample, metadata=metadata, max_shard_size=max_shard_size)
 
 
 def _move(

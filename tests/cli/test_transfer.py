@@ -63,6 +63,40 @@ def test_npy_files_work_too(cli, arrays):
     np.testing.assert_array_equal(np.load("out.npy"), arrays["weight"].T.astype("f2"), strict=True)
 
 
+def test_an_npz_file_goes_in_and_comes_out(cli, arrays):
+    np.savez_compressed("in.npz", **arrays)
+    assert cli("transfer", "in.npz", "--out", "out.npz")[0] == 0
+    with np.load("out.npz") as archive:
+        assert contents(archive) == contents(arrays)
+
+
+def test_a_checkpoint_keeps_its_metadata_through_every_format(cli, arrays):
+    os.mkdir("model")
+    index = "model/model.safetensors.index.json"
+    assert cli("transfer", "in.safetensors", "--out", index, "--max-shard-size", "100kB")[0] == 0
+    assert len(os.listdir("model")) > 2
+    assert cli("transfer", "model", "--out", index)[0] == 0
+    assert sorted(os.listdir("model")) == ["model-00001-of-00001.safetensors", index[6:]]
+    assert cli("transfer", index, "--out", "out.npz")[0] == 0
+    assert cli("transfer", "out.npz", "--out", "out")[0] == 0
+    assert contents(load_file("out")) == contents(arrays)
+    with safe_open("out", "numpy") as file:
+        assert file.metadata() == METADATA
+
+
+def test_sharding_beside_the_original_keeps_it_and_warns(cli, arrays):
+    os.rename("in.safetensors", "model.safetensors")
+    status, output, errors = cli("transfer", ".", "--out", "model.safetensors.index.json")
+    assert (status, errors) == (0, "")
+    assert "Warning: model.safetensors lies beside" in output
+    assert contents(load_file("model.safetensors")) == contents(arrays)
+
+
+def test_a_shard_size_needs_an_output(cli, arrays):
+    status, _, errors = cli("transfer", "in.safetensors", "--max-shard-size", "1GB")
+    assert (status, "needs --out" in errors) == (2, True)
+
+
 def test_a_file_without_tensors_is_copied(cli):
     save_file({}, "in.safetensors", METADATA)
     status, output, _ = cli("transfer", "in.safetensors", "--out", "out")
@@ -112,6 +146,9 @@ def test_the_host_never_holds_much_more_than_the_file(cli, device, cast):
         (["in.safetensors", "--out", "absent/out"], 1, "absent/out: No such file"),
         (["in.safetensors", "--out", "."], 1, "Is a directory"),
         (["in.safetensors", "--out", "out.npy"], 1, ".npy"),
+        (["in.safetensors", "--dtype", "bfloat16", "--out", "out.npz"], 1, "cannot hold bfloat16"),
+        (["in.safetensors", "--max-shard-size", "1GB"], 1, "ends in .index.json"),
+        (["in.safetensors", "--max-shard-size", "lots"], 2, "cannot read 'lots' as a size"),
     ],
 )
 def test_bad_input_is_one_line_before_any_work(cli, arrays, tmp_path, arguments, status, cause):
