@@ -26,53 +26,40 @@ MAX_KEPT_ALIGNMENT = 4096  # A borrowed block's alignment is only that of its ad
 
 
 def reduce_tensor(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
-    layout = tensor.layout
-    if layout is None or not tensor.device.is_host:
-        layout = layout or tuple(reversed(range(tensor.ndim)))
-        dense = tensor.to("host", layout=layout)
-    else:
-        dense = tensor
-    data = _payload(dense.numpy().transpose(layout[::-1]), protocol)
-    place = tensor.device.name
-    return restore_tensor, (
-        VERSION,
-        data,
-        place,
-        tensor.readonly,
-        tensor.dtype,
-        tensor.shape,
-        layout,
-    )
+    layout = tensor.layout or tuple(reversed(range(tensor.ndim)))
+    data = _payload(tensor.to("host", layout=layout).numpy().transpose(layout[::-1]), protocol)
+    fields = (data, tensor.device.name, tensor.readonly, tensor.dtype, tensor.shape, layout)
+    return restore_tensor, (VERSION, *fields)
 
 
 def reduce_storage(storage: Storage, protocol: int) -> tuple[Any, ...]:
     content = astensor(storage)
-    data = _payload((content if content.device.is_host else content.to("host")).numpy(), protocol)
-    return restore_storage, (VERSION, data, storage.device.name, content.readonly, _kept(storage))
+    data = _payload(content.to("host").numpy(), protocol)
+    fields = (data, storage.device.name, content.readonly, storage.nbytes, _kept(storage))
+    return restore_storage, (VERSION, *fields)
 
 
 def restore_tensor(version: int, *fields: Any) -> Tensor:
     _require_known(version)
     data, place, readonly, dtype, shape, layout = fields
     strides, nbytes = dense_strides(shape, dtype.itemsize, layout)
-    content = _bytes_in(data, readonly)
-    if content.nbytes != nbytes:
-        raise FormatError(
-            f"a pickled {dtype}{list(shape)} takes {nbytes} bytes, but its buffer has "
-            f"{content.nbytes}: are the out-of-band buffers in order?"
-        )
-    array = np.ndarray(shape, dtype, content, 0, strides)
-    usable = array.flags.aligned and (readonly or array.flags.writeable)
-    return astensor(array).to(_find(place), copy=None if usable else True)
+    content = _bytes_in(data, nbytes, readonly, f"{dtype}{list(shape)}")
+    # A misaligned buffer is shared too: Dask's arrive behind a header of any length.
+    tensor = astensor(np.ndarray(shape, dtype, content, 0, strides))
+    return tensor.to(_find(place), copy=None if tensor.readonly == readonly else True)
 
 
 def restore_storage(version: int, *fields: Any) -> Storage:
     _require_known(version)
-    data, place, readonly, alignment = fields
-    content, device = astensor(_bytes_in(data, readonly)), _find(place)
-    if device is content.device and content.ptr % alignment == 0 and content.readonly == readonly:
-        return content.storage
-    return _filled(content, device, alignment)
+    data, place, readonly, nbytes, alignment = fields
+    content, device = astensor(_bytes_in(data, nbytes, readonly, "storage")), _find(place)
+    shared = content.storage
+    if device.is_host and shared.alignment >= alignment and content.readonly == readonly:
+        return shared
+    filled = _filled(content, device, alignment)
+    if readonly:  # Only borrowed memory can be, and that is on the host.
+        return astensor(_bytes_in(filled, nbytes, readonly, "storage")).storage
+    return filled
 
 
 def copy_storage(storage: Storage) -> Storage:
@@ -97,8 +84,13 @@ def _payload(array: NDArray[Any], protocol: int) -> pickle.PickleBuffer | bytes:
     return pickle.PickleBuffer(content.data) if protocol >= 5 else content.tobytes()
 
 
-def _bytes_in(data: Any, readonly: bool) -> NDArray[np.uint8]:
+def _bytes_in(data: Any, nbytes: int, readonly: bool, what: str) -> NDArray[np.uint8]:
     content = np.frombuffer(data, np.uint8)
+    if content.nbytes != nbytes:
+        raise FormatError(
+            f"a pickled {what} takes {nbytes} bytes, but its buffer has {content.nbytes}: "
+            "are the out-of-band buffers in order?"
+        )
     if readonly:
         content.flags.writeable = False
     return content
