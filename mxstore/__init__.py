@@ -3,6 +3,7 @@
 PYTEST_DONT_REWRITE: it has a pytest plugin, and is often imported before pytest is.
 """
 
+import os
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,7 @@ __all__ = [
     "copy",
     "device",
     "empty",
+    "get_include",
     "get_num_threads",
     "install",
     "limit",
@@ -75,6 +77,12 @@ _NAMES = {
     "transfers.transfer": ("transfer",),
     "vectorizers.vectorize": ("vectorize",),
 }
+
+
+def get_include() -> str:
+    """Returns the directory that Cython needs on its include path to `cimport` from mxstore."""
+    return os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
 
 if TYPE_CHECKING:
     from mxstore import allocators, ops, platforms, testing, vectorizers

@@ -1,21 +1,72 @@
-"""An allocator that is compiled outside the package."""
+"""Allocators that are compiled outside the package."""
 
+import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+from manual import DOCS
+
 import mxstore
 
+PROJECT = Path(__file__).parents[2]
 
-def test_it_wins_the_registry_and_serves_numpy(tmp_path, run_python):
+
+def python(*arguments, cwd, path=None):
+    environment = {**os.environ, "CFLAGS": "-O0", **({"PYTHONPATH": str(path)} if path else {})}
+    process = subprocess.run(
+        [sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True
+    )
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """A directory with what a wheel would install. The extensions are not compiled again."""
+    source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(PROJECT / name, source)
+    built = shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(PROJECT / "mxstore", source / "mxstore", ignore=built)
+    python("-c", "import setuptools; setuptools.setup()", "build_py", "-d", site, cwd=source)
+    package = Path(mxstore.__file__).parent
+    for extension in package.rglob("*.so"):
+        (site / "mxstore" / extension.relative_to(package)).symlink_to(extension)
+    return site
+
+
+def test_an_installation_has_every_declaration_and_header_under_get_include(installed, tmp_path):
+    code = "import mxstore; print(mxstore.get_include(), end='')"
+    assert python("-c", code, cwd=tmp_path, path=installed) == str(installed)
+    for pattern in ("mxstore/**/*.pxd", "mxstore/**/*.h"):
+        shipped, written = (
+            {file.relative_to(root) for file in root.glob(pattern)} for root in (installed, PROJECT)
+        )
+        assert shipped == written != set()
+
+
+def test_the_manuals_example_builds_against_an_installation(installed, tmp_path):
+    page = (DOCS / "storage.md").read_text()
+    blocks = re.findall(r"^```(?:cython|py)\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    for name, text in zip(("wiping.pyx", "setup.py", "use.py"), blocks, strict=True):
+        (tmp_path / name).write_text(text)
+    python("setup.py", "build_ext", "--inplace", cwd=tmp_path, path=installed)
+    assert python("use.py", cwd=tmp_path, path=installed) == "8000\n"
+
+
+def test_it_wins_the_registry_and_serves_numpy(tmp_path, run_python, monkeypatch):
     shutil.copy(Path(__file__).with_name("bump.pyx"), tmp_path)
-    build = f"""
+    build = """
+import mxstore
 from Cython.Build import cythonize
 from setuptools import setup
-setup(ext_modules=cythonize("bump.pyx", include_path=[{str(Path(mxstore.__file__).parents[1])!r}]))
+setup(ext_modules=cythonize("bump.pyx", include_path=[mxstore.get_include()]))
 """
-    subprocess.run([sys.executable, "-c", build, "build_ext", "-i"], cwd=tmp_path, check=True)
+    python("-c", build, "build_ext", "-i", cwd=tmp_path)
     code = """
         import bump, numpy as np, mxstore as mxs
         mxs.install()
@@ -30,5 +81,5 @@ setup(ext_modules=cythonize("bump.pyx", include_path=[{str(Path(mxstore.__file__
         del storage, array
         print(allocator.freed, allocator.stats().bytes_in_use)
     """
-    output = run_python(code, {"PYTHONPATH": str(tmp_path)}).stdout
-    assert output == "2097152\nTrue 0 1100\n1100 0\n"
+    monkeypatch.chdir(tmp_path)
+    assert run_python(code).stdout == "2097152\nTrue 0 1100\n1100 0\n"
