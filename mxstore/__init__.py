@@ -57,6 +57,7 @@ __all__ = [
 # Each name is imported on first use. Every process under `mxstore run` imports this package, and
 # most need only the pool and the hooks.
 _SUBPACKAGES = ("allocators", "ops", "platforms", "testing", "vectorizers")
+_EXTRAS = ("dask",)  # Not in __all__, or `import *` would need what they import.
 _NAMES = {
     "devices.device": ("Device", "device"),
     "devices.interpreter": ("InterpreterDevice",),
@@ -86,6 +87,7 @@ def get_include() -> str:
 
 if TYPE_CHECKING:
     from mxstore import allocators, ops, platforms, testing, vectorizers
+    from mxstore import dask as dask
     from mxstore.devices.device import Device, device
     from mxstore.devices.interpreter import InterpreterDevice
     from mxstore.devices.statistics import reset_peak, stats, trim
@@ -108,7 +110,7 @@ else:
 
     def __getattr__(name: str) -> Any:
         module = next((module for module, names in _NAMES.items() if name in names), None)
-        if module is None and name not in _SUBPACKAGES:
+        if module is None and name not in (*_SUBPACKAGES, *_EXTRAS):
             raise AttributeError(f"module 'mxstore' has no attribute {name!r}")
         with import_lock:
             imported = import_module(f"mxstore.{module or name}")
