@@ -3,6 +3,7 @@
 PYTEST_DONT_REWRITE: it has a pytest plugin, and is often imported before pytest is.
 """
 
+import os
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,7 @@ __all__ = [
     "copy",
     "device",
     "empty",
+    "get_include",
     "get_num_threads",
     "install",
     "limit",
@@ -55,6 +57,7 @@ __all__ = [
 # Each name is imported on first use. Every process under `mxstore run` imports this package, and
 # most need only the pool and the hooks.
 _SUBPACKAGES = ("allocators", "ops", "platforms", "testing", "vectorizers")
+_EXTRAS = ("dask",)  # Not in __all__, or `import *` would need what they import.
 _NAMES = {
     "devices.device": ("Device", "device"),
     "devices.interpreter": ("InterpreterDevice",),
@@ -76,8 +79,15 @@ _NAMES = {
     "vectorizers.vectorize": ("vectorize",),
 }
 
+
+def get_include() -> str:
+    """Returns the directory that Cython needs on its include path to `cimport` from mxstore."""
+    return os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
 if TYPE_CHECKING:
     from mxstore import allocators, ops, platforms, testing, vectorizers
+    from mxstore import dask as dask
     from mxstore.devices.device import Device, device
     from mxstore.devices.interpreter import InterpreterDevice
     from mxstore.devices.statistics import reset_peak, stats, trim
@@ -100,7 +110,7 @@ else:
 
     def __getattr__(name: str) -> Any:
         module = next((module for module, names in _NAMES.items() if name in names), None)
-        if module is None and name not in _SUBPACKAGES:
+        if module is None and name not in (*_SUBPACKAGES, *_EXTRAS):
             raise AttributeError(f"module 'mxstore' has no attribute {name!r}")
         with import_lock:
             imported = import_module(f"mxstore.{module or name}")
