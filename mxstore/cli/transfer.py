@@ -67,14 +67,14 @@ def round_trip(path: str, device: Device, dtype: np.dtype[Any] | None, out: str 
     host = mxstore.device("host")
     tensors: dict[str, Tensor] = {}
     # With nowhere to go, the cast comes as the file is read, so that no tensor is there twice.
-    read_as = dtype if device.is_host else None
+    read_as = dtype if device is host else None
     stages = [
         _run_stage(
             "read",
             lambda bar: tensors.update(read_tensors(path, float_dtype=read_as, progress=bar)),
         )
     ]
-    if not device.is_host:
+    if device is not host:
         stages.append(_run_stage(f"to {device}", lambda bar: _move(tensors, device, dtype, bar)))
         stages.append(_run_stage("to host", lambda bar: _move(tensors, host, None, bar)))
     if out is not None:
@@ -89,7 +89,7 @@ def round_trip(path: str, device: Device, dtype: np.dtype[Any] | None, out: str 
         say(f"Wrote {out}")
     tensors.clear()
     _show_stages(stages)
-    _show_devices([host] if device.is_host else [host, device])
+    _show_devices([host] if device is host else [host, device])
 
 
 def _check_output(out: str, dtype: np.dtype[Any] | None, metadata: dict[str, str]) -> None:

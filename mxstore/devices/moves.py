@@ -58,6 +58,6 @@ def _nbytes(dst: Tensor, src: Tensor) -> int:
 
 
 def _announce(dst: Tensor, src: Tensor, stream: str) -> Timing | None:
-    if dst.device.is_host and src.device.is_host and not stream:
+    if dst.device is src.device and dst.device.is_host and not stream:
         return None
     return announce(Activity("", stream, src.device.name, dst.device.name, _nbytes(dst, src)))

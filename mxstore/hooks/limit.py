@@ -20,7 +20,7 @@ class Limit:
 
     def __enter__(self) -> None:
         budget = Budget(self._device.gate, self._nbytes)
-        start_watching(budget, hooks=self._device.is_host)
+        start_watching(budget, hooks=self._device is find_device("host"))
         self._budgets.append(budget)
 
     def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:

@@ -22,7 +22,7 @@ def fail_allocation(nth: int, device: Device | str = "host") -> Iterator[None]:
         raise ValueError(f"nth counts from 1, got {nth}")
     target = find_device(device)
     injection = Injection(target.gate, nth)
-    start_watching(injection, hooks=target.is_host)
+    start_watching(injection, hooks=target is find_device("host"))
     try:
         yield
     finally:
