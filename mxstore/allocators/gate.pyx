@@ -112,6 +112,10 @@ cdef class Gate:
             bytes_limit=min([limit for limit in limits if limit is not None], default=None),
         )
 
+    def explain_refusal(self):
+        """Why the device's memory just refused this thread, if the numbers do not say it."""
+        return ""
+
     def reset_peak(self):
         take_lock(&self.home.lock)
         self.counters.peak_bytes_in_use = self.counters.bytes_in_use
@@ -307,7 +311,7 @@ cdef object watched_limit(Gate gate):
 
 cdef int raise_refusal(Gate gate, Allocator allocator, size_t nbytes, Refusal why) except -1:
     raise_python_failure()
-    stats, cause = gate.stats(), ""
+    stats, cause = gate.stats(), gate.explain_refusal()
     if why.refuser == BY_BUDGET:
         stats = replace(stats, bytes_limit=why.limit)
         cause = f"{format_size(why.counted)} of that counts against mxstore's limit()."

@@ -13,6 +13,7 @@ from mxstore.devices.discovery import load_platform
 from mxstore.errors import DeviceError
 from mxstore.registry import lock
 
+cdef tuple HOST_MEMORY = ("host", "shared")  # One of each, so their names have no index.
 cdef dict permanent = {}  # By every name that has been used for it.
 cdef object living = weakref.WeakValueDictionary()
 cdef dict default_factories = {}
@@ -38,7 +39,7 @@ cdef class Device:
         self.platform = platform
         self.index = index
         self.name = memory.name
-        self.is_host = memory is host_gate
+        self.is_host = self.name in HOST_MEMORY
         self.addressable = addressable
         self.gate = memory
         with lock:
@@ -84,9 +85,9 @@ cdef class Device:
 
 
 cpdef Device device(name):
-    """Returns the device called `name`, such as "host" or "interpreter", or raises LookupError.
+    """Returns the device called `name`, such as "host", "shared" or "interpreter".
 
-    A platform's index 0 is made on first use. A Device is returned as it is.
+    A platform's index 0 is made on first use. A Device is returned as it is. Raises LookupError.
     """
     if isinstance(name, Device):
         if (<Device>name).gate is None:
@@ -106,15 +107,19 @@ cdef Device find(str name):
         if platform in default_factories and name in (platform, f"{platform}:0"):
             if platform not in permanent:
                 made = default_factories[platform]()
-                if not isinstance(made, Device) or made.name != f"{platform}:0":
+                if not isinstance(made, Device) or made.name != first_name(platform):
                     raise TypeError(f"{platform}'s factory made {made!r}, not its device 0")
-                permanent[platform] = permanent[made.name] = made
+                permanent[platform] = permanent[f"{platform}:0"] = made
             return permanent[platform]
         found = living.get(name)
         if found is None:
-            known = sorted({*living, *[f"{each}:0" for each in default_factories]})
+            known = sorted({*living, *[first_name(each) for each in default_factories]})
             raise LookupError(f"unknown device {name!r} (there are: {', '.join(known)})")
         return found
+
+
+cdef str first_name(str platform):
+    return platform if platform in HOST_MEMORY else f"{platform}:0"
 
 
 def set_default_factory(str platform, factory):

@@ -7,7 +7,7 @@ import importlib
 from mxstore.errors import DeviceError
 
 ENTRY_POINTS = "mxstore.platforms"
-_BUILT_IN = ("host", "interpreter")
+_BUILT_IN = ("host", "interpreter", "shared")
 
 
 def load_platform(platform: str) -> None:

@@ -4,6 +4,7 @@ from typing import cast
 
 from mxstore.devices import managers
 from mxstore.devices.managers import register, registered, unregister
+from mxstore.platforms import interpreter, shared  # noqa: F401  (They register themselves.)
 from mxstore.platforms.generic import GenericTransferManager
 from mxstore.platforms.interpreter import InterpreterTransferManager
 from mxstore.platforms.shape import Shape

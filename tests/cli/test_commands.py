@@ -67,7 +67,7 @@ def test_info_describes_the_machine(cli, monkeypatch, write):
         f"Threads {mxs.get_num_threads()}\n",
         "Huge pages madvise",
         "Cgroup limit 3.0 GiB\n",
-        "Platforms host, interpreter",
+        "Platforms host, interpreter, shared",
         "host, allocators: pool at 100, system at 10\n",
         "interpreter:0 (8.0 GiB)",
     ):

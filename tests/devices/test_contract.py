@@ -13,6 +13,7 @@ import mxstore as mxs
 
 FACTORIES = {
     "host": lambda: mxs.device("host"),
+    "shared": lambda: mxs.device("shared"),
     "interpreter": lambda: mxs.InterpreterDevice("64MiB"),
     "checking": lambda: mxs.InterpreterDevice("64MiB", check=True),
     "explicit": lambda: mxs.InterpreterDevice("64MiB", ordering="explicit"),
