@@ -92,14 +92,14 @@ def round_trip(
     host = mxstore.device("host")
     tensors: dict[str, Tensor] = {}
     # With nowhere to go, the cast comes as the file is read, so that no tensor is there twice.
-    read_as = dtype if device.is_host else None
+    read_as = dtype if device is host else None
     stages = [
         _run_stage(
             "read",
             lambda bar: tensors.update(read_tensors(path, float_dtype=read_as, progress=bar)),
         )
     ]
-    if not device.is_host:
+    if device is not host:
         stages.append(_run_stage(f"to {device}", lambda bar: _move(tensors, device, dtype, bar)))
         stages.append(_run_stage("to host", lambda bar: _move(tensors, host, None, bar)))
     with warnings.catch_warnings(record=True) as cautions:
@@ -116,7 +116,7 @@ def round_trip(
         say(f"Warning: {caution.message}")
     tensors.clear()
     _show_stages(stages)
-    _show_devices([host] if device.is_host else [host, device])
+    _show_devices([host] if device is host else [host, device])
 
 
 def _check_output(
