@@ -18,6 +18,8 @@ QUESTIONS = {
     "transfer": "transfer",
     "streams": "streams",
     "checkpoint": "checkpoint",
+    "handoff": "handoff",
+    "cluster": "cluster",
     "cuda": "cuda",
     "vectorize": "vectorize",
     "numpy": "numpy_programs",

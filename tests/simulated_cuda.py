@@ -102,7 +102,7 @@ class Driver:
     def obtain(self, nbytes, gpu):
         memory = np.empty(nbytes + 8192, np.uint8)
         skipped = -memory.ctypes.data % 4096
-        if gpu is not None and next(self.handles) % 2:
+        if nbytes < 1 << 21 or (next(self.handles) % 2 and gpu is not None):
             skipped += 512  # All that a real driver promises.
         ptr = memory.ctypes.data + skipped + (0 if gpu is None else DISTANCE)
         self.blocks[ptr] = nbytes, memory[skipped:], gpu

@@ -5,7 +5,7 @@ from libc.stdint cimport SIZE_MAX, uint64_t, uintptr_t
 from libc.stdlib cimport free
 
 from mxstore.allocators.base cimport acquire, failed_in_python, release
-from mxstore.allocators.demand cimport cache_allowance, end_tick, note_headroom, slack
+from mxstore.allocators.demand cimport cache_allowance, cache_bound, end_tick, note_headroom, slack
 from mxstore.allocators.heap cimport (
     CLEAN,
     DIRTY,
@@ -41,6 +41,7 @@ from mxstore.allocators.system import PageAllocator
 cdef enum:
     SMALL_REGION_MAX = 67108864  # 64 MiB
     SWEEP_TICKS = 6
+    TAIL_DIVISOR = 4
     VICTIM_SEARCH = 64
     WIPE_MIN = 262144  # Marking a span splits a mapping, and a process may only have so many.
 
@@ -135,15 +136,19 @@ cdef class PageCache(Adaptor):
         """Brings the cache within its allowance."""
         cdef size_t peak_resident = peak_resident_bytes()
         take_lock(&self.lock)
+        cdef size_t tails = 0  # Of rounded regions, which a block of the same size needs again.
         if not self.addressable:  # Such memory is never resident here.
-            peak_resident = self.counters.peak_bytes_in_use
+            tails = self.counters.peak_bytes_in_use // TAIL_DIVISOR
+            peak_resident = self.counters.peak_bytes_in_use + tails
         self.demand.peak_resident = peak_resident
         cdef size_t used = used_bytes(self)
         cdef size_t allowance = min(
             cache_allowance(&self.demand, used), excess(self.capacity, used)
         )
-        cdef bint over = cached_bytes(self) > allowance
         cdef bint strict = allowance == 0 or self.demand.max_cached != SIZE_MAX
+        if tails != 0 and not strict:
+            allowance = min(allowance + tails, cache_bound(&self.demand))
+        cdef bint over = cached_bytes(self) > allowance
         drop_lock(&self.lock)
         if not self.ticking:
             self.ticking = start_ticking()
@@ -179,14 +184,13 @@ cdef class PageCache(Adaptor):
         cdef Region* idle = NULL
         cdef Region** link = &self.heap.regions
         cdef Region* region
-        cdef bint unwanted
         take_lock(&self.lock)
         self.coalesce_recent(0)
+        if not self.paged:  # The kernel takes pages back by the part, so its regions can wait.
+            choose_idle_regions(self, excess(self.heap.dirty, allowance))
         while link[0] != NULL:
             region = link[0]
-            # The kernel takes pages back by the part, so its regions can wait until all goes.
-            unwanted = allowance == 0 or (not self.paged and self.heap.dirty > allowance)
-            if region.taken == 0 and unwanted:
+            if region.taken == 0 and (allowance == 0 or region.unwanted):
                 link[0] = region.next
                 forget_region(&self.heap, region)
                 region.next = idle
@@ -360,6 +364,16 @@ cdef class PageCache(Adaptor):
                     claim_span(&self.heap, span)
                     put_span(&self.heap, span, CLEAN)
             span = following
+
+
+cdef void choose_idle_regions(PageCache cache, size_t nbytes) noexcept nogil:
+    """The longest unused first, or a loop's own region would go each time round."""
+    cdef Span* span = cache.heap.oldest
+    while span != NULL and nbytes != 0:
+        if span.region.taken == 0:
+            span.region.unwanted = True
+            nbytes = excess(nbytes, span.nbytes)
+        span = span.newer
 
 
 cdef inline size_t region_alignment(PageCache cache, size_t nbytes) noexcept nogil:

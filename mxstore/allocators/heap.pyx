@@ -17,7 +17,7 @@ cdef bint add_region(
         free(region)
         free(span)
         return False
-    region[0] = Region(start, nbytes, 0, tier, False, span, heap.regions)
+    region[0] = Region(start, nbytes, 0, tier, False, False, span, heap.regions)
     heap.regions = region
     heap.mapped[<int>tier] += nbytes
     span.start = start

@@ -47,8 +47,3 @@ def require_bytes(what: str, end: int, file_size: int) -> None:
         raise FormatError(
             f"truncated: {what} ends at byte {end:,}, but the file has {file_size:,} bytes"
         )
-
-
-def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The same type in this machine's byte order."""
-    return dtype if dtype.isnative else dtype.newbyteorder("=")

@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy_format
 
-from mxstore.dtypes import is_extension, is_numeric
+from mxstore.dtypes import is_extension, is_numeric, native
 from mxstore.errors import FormatError
-from mxstore.formats.headers import Entry, Header, checked_shape, native, require_bytes
+from mxstore.formats.headers import Entry, Header, checked_shape, require_bytes
 from mxstore.tensors.tensor import Tensor
 
 MAGIC = npy_format.MAGIC_PREFIX

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ import numpy as np
 from mxstore.allocators.base import Allocator
 from mxstore.devices.device import Device
 from mxstore.devices.streams import Stream
-from mxstore.dtypes import is_floating, native
 from mxstore.formats.headers import Entry
 from mxstore.formats.pieces import STAGED_BYTES, Progress, bytes_of, pieces
 from mxstore.formats.reading import read_into
@@ -28,7 +27,7 @@ def read_entries(
     descriptor: int,
     entries: list[Entry],
     device: Device,
-    float_dtype: np.dtype[Any] | None,
+    dtype_for: Callable[[Entry], np.dtype[Any]],
     progress: Progress,
 ) -> dict[str, Tensor]:
     """Returns a tensor for each entry, in their order, each in a block of its own."""
@@ -37,9 +36,7 @@ def read_entries(
     progress(done, total)
     with _ring_for(device, total) as ring:
         for entry in sorted(entries, key=lambda entry: entry.offset):
-            dtype = native(entry.dtype)
-            if float_dtype is not None and is_floating(dtype):
-                dtype = float_dtype
+            dtype = dtype_for(entry)
             tensors[entry.name] = empty(entry.shape, dtype, device, layout=entry.layout)
             # A cast would compete with the next read for the workers.
             stream = ring.stream if ring and dtype == entry.dtype else None

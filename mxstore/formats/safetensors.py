@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import BinaryIO
 
-from mxstore.dtypes import as_dtype
+from mxstore.dtypes import as_dtype, native
 from mxstore.errors import FormatError
-from mxstore.formats.headers import Entry, Header, checked_shape, native, require_bytes
+from mxstore.formats.headers import Entry, Header, checked_shape, require_bytes
 from mxstore.formats.json_objects import parse_object
 from mxstore.tensors.tensor import Tensor
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from mxstore.devices.device import Device
 from mxstore.devices.device import device as find_device
-from mxstore.dtypes import is_floating
+from mxstore.dtypes import is_floating, native
 from mxstore.formats.detect import HEAD_BYTES, detect
 from mxstore.formats.failures import concerning
-from mxstore.formats.headers import Entry, native
+from mxstore.formats.headers import Entry
 from mxstore.formats.mapping import map_entries
 from mxstore.formats.pieces import Progress
 from mxstore.formats.reader import read_entries
@@ -78,7 +78,7 @@ def read_plain(
     rest = [entry for entry in entries if entry.name not in tensors]
     total = total_bytes(entries)
     progress = continuing(progress, total - total_bytes(rest), total)
-    tensors |= read_entries(descriptor, rest, request.device, request.float_dtype, progress)
+    tensors |= read_entries(descriptor, rest, request.device, request.dtype_for, progress)
     return {entry.name: tensors[entry.name] for entry in entries}
 
 

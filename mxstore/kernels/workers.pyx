@@ -1,5 +1,7 @@
 """Persistent worker threads, started on first need. OpenMP's would hang in a forked child."""
 
+from libc.stdint cimport int64_t
+
 from mxstore.system.atomics cimport (
     Lock,
     atomic_add,
@@ -10,7 +12,7 @@ from mxstore.system.atomics cimport (
     pause,
     try_lock,
 )
-from mxstore.system.threads cimport sleep_while, start_thread, wake
+from mxstore.system.threads cimport monotonic_ns, sleep_while, start_thread, wake
 from mxstore.system.upkeep cimport IN_CHILD, ForkStage, Tenant, enroll
 
 import operator
@@ -21,7 +23,10 @@ from mxstore.system.forks import is_forked
 cdef enum:
     MAX_THREADS = 256
     SHARES_PER_THREAD = 16  # So that a thread that wakes late or is preempted holds up little.
-    SPINS = 2000            # Tens of microseconds, which is about what waking a thread takes.
+    PAUSES = 32             # Between two looks at the clock.
+
+import os
+cdef int64_t SPIN_NS = int(os.environ.get("MX_SPIN", 100000))
 
 
 cdef struct Crew:
@@ -119,10 +124,11 @@ cdef void do_shares(size_t seat) noexcept nogil:
 
 
 cdef size_t await_change(size_t* counter, size_t value) noexcept nogil:
-    cdef int spins = 0
+    cdef int64_t deadline = monotonic_ns() + SPIN_NS
+    cdef size_t pauses = 0
     while atomic_load(counter) == value:
-        spins += 1
-        if spins < SPINS:
+        if pauses % PAUSES != PAUSES - 1 or monotonic_ns() < deadline:
+            pauses += 1
             pause()
         else:
             sleep_while(counter, value, -1)

@@ -90,8 +90,7 @@ def _upload(gpu: CudaDevice, lane: Lane, pieces: Iterator[Piece]) -> None:
         image = piece.image(slot)
         call("cuEventSynchronize", slot.event.value)
         copy_array(image, piece.here, piece.affine)
-        sides = _side(piece.there), Side(slot.ptr, image.strides)
-        move(gpu._context, lane.stream, *sides, image.shape, image.itemsize)
+        _move(gpu, lane, _side(piece.there), Side(slot.ptr, image.strides), image)
         call("cuEventRecord", slot.event.value, lane.stream)
 
 
@@ -107,12 +106,18 @@ def _download(gpu: CudaDevice, lane: Lane, pieces: Iterator[Piece]) -> None:
         if len(in_flight) == lanes.SLOTS:
             unload_oldest()
         image = piece.image(slot)
-        sides = Side(slot.ptr, image.strides), _side(piece.there)
-        move(gpu._context, lane.stream, *sides, image.shape, image.itemsize)
+        _move(gpu, lane, Side(slot.ptr, image.strides), _side(piece.there), image)
         call("cuEventRecord", slot.event.value, lane.stream)
         in_flight.append((piece, slot))
     while in_flight:
         unload_oldest()
+
+
+def _move(gpu: CudaDevice, lane: Lane, dst: Side, src: Side, image: Array) -> None:
+    if dst.strides == src.strides:  # The workers stand idle while a kernel is planned.
+        call("cuMemcpyAsync", dst.ptr, src.ptr, image.nbytes, lane.stream)
+    else:
+        move(gpu._context, lane.stream, dst, src, image.shape, image.itemsize)
 
 
 def _pieces(there: Tensor, here: Array, affine: tuple[Array, ...]) -> Iterator[Piece]:

@@ -129,7 +129,7 @@ cdef void delete_legacy(void* managed) noexcept nogil:
 
 cdef void let_go(void* tensor) noexcept nogil:
     # Python ends a thread that asks for the GIL during shutdown, and unwinding through a C++
-    # destructor aborts the process. So `close` waits for those that are asking, and later ones leak.
+    # destructor aborts the process. So `close` waits for those that are asking; later ones leak.
     atomic_add(&deleters_running, 1)
     if not atomic_load(&closing):
         drop_reference(tensor)
@@ -199,9 +199,11 @@ def open_capsule(capsule, find_device, *, dtype=None, bint legacy_is_writable=Fa
     shape = as_shape([description.shape[axis] for axis in range(description.rank)])
     strides = None
     if description.strides != NULL:
-        strides = tuple(
-            [description.strides[axis] * element.itemsize for axis in range(description.rank)]
-        )
+        # Modulo 2**64, because CuPy divides its negative strides as if they were unsigned.
+        strides = [
+            <int64_t>(<uint64_t>description.strides[axis] * <uint64_t>element.itemsize)
+            for axis in range(description.rank)
+        ]
     return tensor_at(
         loan, <uintptr_t>description.data + description.byte_offset, element, shape, strides,
         find_device(description.device_type, description.device_id), readonly,

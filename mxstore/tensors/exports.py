@@ -78,6 +78,8 @@ def to_jax(tensor: Tensor, copy: bool | None) -> Any:
     narrowed = jax.dtypes.canonicalize_dtype(dtype)
     if narrowed != dtype:
         obstacle: str | None = f"holds {dtype}, and jax_enable_x64 is off"
+    elif tensor.readonly and place != HOST:
+        obstacle = "is read-only"  # On a GPU, and only there, JAX writes what is donated to it.
     elif tensor.layout is None:
         obstacle = "has gaps, flips or repeats"
     elif tensor.size and tensor.ptr % JAX_ALIGNMENTS[place[0]]:
@@ -86,7 +88,6 @@ def to_jax(tensor: Tensor, copy: bool | None) -> Any:
         obstacle = _obstacle_for_dlpack(tensor)
     if _needs_copy("JAX", obstacle, copy):
         tensor = tensor.to(dtype=narrowed, layout="C", copy=True)
-    # Read-only memory may go too: JAX never writes what it was lent, even if it is donated.
     return jax.dlpack.from_dlpack(_Offer(tensor, place, narrowed.name))
 
 

@@ -81,6 +81,8 @@ cdef class Tensor:
     @property
     def layout(self):
         """The axes from minor to major, or None if the tensor has gaps, flips or repeats."""
+        if cnp.PyArray_IS_C_CONTIGUOUS(geometry_of(self)):
+            return tuple(range(self.ndim - 1, -1, -1))
         return layout_of(self.shape, self.strides, self.dtype.itemsize)
 
     @property

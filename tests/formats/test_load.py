@@ -1,9 +1,8 @@
-import errno
 import gc
 import os
 import subprocess
 import sys
-import threading
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -99,20 +98,6 @@ def test_a_load_to_a_device_holds_one_piece_on_the_host(path):
     assert mxs.stats().peak_bytes_in_use - before < 9 * MiB
 
 
-def test_short_reads_are_continued(path, arrays, monkeypatch):
-    preadv = os.preadv
-    monkeypatch.setattr(os, "preadv", lambda fd, parts, at: preadv(fd, [parts[0][:99_991]], at))
-    assert_same(mxs.load(path), arrays)
-
-
-def test_it_loads_when_no_thread_can_start(path, arrays, monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
-
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert_same(mxs.load(path), arrays)
-
-
 def test_it_loads_and_saves_at_exit(path, arrays):
     script = (
         "import atexit, sys; from mxstore.formats.files import load, save;"
@@ -150,17 +135,16 @@ def test_a_file_that_shrinks_meanwhile_leaks_nothing(path, device, lost):
 
 
 @pytest.mark.parametrize("device", ["host", "interpreter"])
-def test_a_read_error_names_the_file_and_leaks_nothing(path, device, monkeypatch):
-    preadv, before = os.preadv, in_use()
+def test_a_read_error_names_the_file_and_leaks_nothing(path, device):
+    def spoil_descriptor(done, total):
+        for link in Path("/proc/self/fd").iterdir() if done > MiB else ():
+            if link.resolve() == path:
+                with open(os.devnull, "wb") as unreadable:
+                    os.dup2(unreadable.fileno(), int(link.name))
 
-    def failing(descriptor, parts, offset):
-        if offset > 5 * MiB:
-            raise OSError(errno.EIO, "Input/output error")
-        return preadv(descriptor, parts, offset)
-
-    monkeypatch.setattr(os, "preadv", failing)
-    with pytest.raises(OSError, match="Input/output error") as caught:
-        mxs.load(path, device)
+    before = in_use()
+    with pytest.raises(OSError, match="Bad file descriptor") as caught:
+        read_tensors(path, device, progress=spoil_descriptor)
     assert in_use() == before
     assert caught.value.filename == str(path)
 

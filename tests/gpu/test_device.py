@@ -94,6 +94,20 @@ def test_a_loop_asks_the_driver_for_nothing(gpu):
     assert simulated_cuda.driver().calls == before
 
 
+@simulated_only
+def test_a_full_cache_gives_up_its_oldest_memory_and_keeps_a_checkpoints_worth(gpu):
+    def calls_during(*sizes):
+        before = simulated_cuda.driver().calls["cuMemAlloc"]
+        for size in sizes:
+            assert [mxs.alloc(size, gpu) for _ in range(300 * MiB // size)]
+        return simulated_cuda.driver().calls["cuMemAlloc"] - before
+
+    mxs.trim(gpu)
+    assert calls_during(7 * MiB) > 0 and calls_during(7 * MiB) == 0
+    assert calls_during(160 * MiB) > 0 and calls_during(160 * MiB, 160 * MiB) == 0
+    mxs.trim(gpu)
+
+
 @pytest.mark.parametrize(
     "read",
     [

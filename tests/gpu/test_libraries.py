@@ -71,12 +71,13 @@ def test_jax_takes_every_view_and_gives_it_back(gpu, view):
     assert np.array_equal(download(mxs.astensor(result)), view(VALUES) + 1)
 
 
-def test_jax_shares_a_whole_tensor_and_never_writes_it(gpu):
+def test_jax_shares_a_whole_tensor_unless_it_is_read_only(gpu):
     tensor = mxs.transfer(VALUES, gpu)
     taken = tensor.jax(copy=False)
     assert taken.unsafe_buffer_pointer() == tensor.ptr
-    jax.jit(lambda x: x + 1, donate_argnums=0)(taken).block_until_ready()
-    assert np.array_equal(download(tensor), VALUES)
+    read_only = mxs.astensor(taken)
+    jax.jit(lambda x: x + 1, donate_argnums=0)(read_only.jax()).block_until_ready()
+    assert read_only.readonly and np.array_equal(download(read_only), VALUES)
 
 
 def test_pytorch_takes_the_array_interface(gpu):

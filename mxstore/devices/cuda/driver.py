@@ -90,11 +90,11 @@ class Context:
         with self:
             return call(name, *arguments)
 
-    def release(self, name: str, handle: Any) -> None:
+    def release(self, name: str, *handle: Any) -> None:
         """For finalizers: it never raises, and leaks at exit and in a forked child."""
         if not sys.is_finalizing():
             with contextlib.suppress(DeviceError):
-                self.call(name, handle)
+                self.call(name, *handle)
 
     def await_all(self, stream: int | None = None) -> None:
         """Waits for all that any library has queued on the GPU, or makes `stream` wait for it."""

@@ -57,9 +57,9 @@ class Lane:
     def _new_slot(self) -> Slot:
         event = Handle.event(self._context)
         ptr = self._pinned.allocate(SLOT_BYTES)
-        memory = (ctypes.c_char * SLOT_BYTES).from_address(ptr)
+        memory = (ctypes.c_uint8 * SLOT_BYTES).from_address(ptr)
         weakref.finalize(memory, self._pinned.deallocate, ptr, SLOT_BYTES).atexit = False
-        return Slot(np.frombuffer(memory, np.uint8), ptr, event)
+        return Slot(np.ctypeslib.as_array(memory), ptr, event)
 
 
 class Lanes:

@@ -2,41 +2,59 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import sys
 from collections.abc import Callable
+from typing import Any
 
 from mxstore.allocators.base import Allocator
 from mxstore.allocators.stats import Stats
 from mxstore.devices.cuda.driver import OUT_OF_MEMORY, Context, DriverError
 from mxstore.errors import DeviceError
+from mxstore.sizes import Size, parse_size
 
 PORTABLE_AND_MAPPED = 3  # Every GPU may copy it, and kernels may read it where it lies.
 
 
-class DeviceMemory(Allocator):
-    def __init__(self, name: str, context: Context, on_trim: Callable[[], None]) -> None:
-        super().__init__(name)
+class DriverMemory(Allocator):
+    """The driver promises no more than 256 bytes of alignment, though it often gives more."""
+
+    def __init__(self, memory_space: str, context: Context) -> None:
+        super().__init__(memory_space)
         self._context = context
-        self._on_trim = on_trim
         self._starts: dict[int, int] = {}  # Of the blocks that had to be aligned by hand.
 
-    def allocate(self, nbytes: int, alignment: int = 64) -> int:  # type: ignore[override]
-        start = _obtain(self._context, "cuMemAlloc", nbytes)
+    def allocate(self, nbytes: Size, alignment: int = 64) -> int:
+        start = self._obtain(parse_size(nbytes))
         if start % alignment == 0:
             return start
-        self._context.release("cuMemFree", start)
-        start = _obtain(self._context, "cuMemAlloc", nbytes + alignment)
+        self._give_back(start)
+        start = self._obtain(parse_size(nbytes) + alignment)
         ptr = start + -start % alignment
         self._starts[ptr] = start
         return ptr
 
-    def deallocate(self, ptr: int, nbytes: int, alignment: int = 64) -> None:  # type: ignore[override]
-        if not sys.is_finalizing():
-            with contextlib.suppress(DeviceError):
-                self._context.await_all()  # A borrower's kernels may still be using it.
-            self._context.release("cuMemFree", self._starts.pop(ptr, ptr))
+    def deallocate(self, ptr: int, nbytes: Size, alignment: int = 64) -> None:
+        self._give_back(self._starts.pop(ptr, ptr))
+
+    def _obtain(self, nbytes: int) -> int:
+        try:
+            return int(self._ask(nbytes))
+        except DriverError as error:
+            if error.code == OUT_OF_MEMORY:
+                raise MemoryError from None
+            raise
+
+    def _ask(self, nbytes: int) -> Any:
+        raise NotImplementedError
+
+    def _give_back(self, start: int) -> None:
+        raise NotImplementedError
+
+
+class DeviceMemory(DriverMemory):
+    def __init__(self, name: str, context: Context, on_trim: Callable[[], None]) -> None:
+        super().__init__(name, context)
+        self._on_trim = on_trim
 
     def stats(self) -> Stats:
         """The limit is what other libraries and processes have left."""
@@ -50,25 +68,22 @@ class DeviceMemory(Allocator):
     def trim(self) -> None:
         self._on_trim()
 
+    def _ask(self, nbytes: int) -> Any:
+        return self._context.call("cuMemAlloc", nbytes)
 
-class PinnedMemory(Allocator):
-    """Host memory that the GPU can copy by itself, in whole pages."""
+    def _give_back(self, start: int) -> None:
+        self._context.release("cuCtxSynchronize")  # A borrower's kernels may still be using it.
+        self._context.release("cuMemFree", start)
+
+
+class PinnedMemory(DriverMemory):
+    """Host memory that a GPU can copy by itself."""
 
     def __init__(self, context: Context) -> None:
-        super().__init__()
-        self._context = context
+        super().__init__("host", context)
 
-    def allocate(self, nbytes: int, alignment: int = 64) -> int:  # type: ignore[override]
-        return _obtain(self._context, "cuMemHostAlloc", nbytes, PORTABLE_AND_MAPPED)
+    def _ask(self, nbytes: int) -> Any:
+        return self._context.call("cuMemHostAlloc", nbytes, PORTABLE_AND_MAPPED)
 
-    def deallocate(self, ptr: int, nbytes: int, alignment: int = 64) -> None:  # type: ignore[override]
-        self._context.release("cuMemFreeHost", ptr)
-
-
-def _obtain(context: Context, function: str, *arguments: int) -> int:
-    try:
-        return int(context.call(function, *arguments))
-    except DriverError as error:
-        if error.code == OUT_OF_MEMORY:
-            raise MemoryError from None
-        raise
+    def _give_back(self, start: int) -> None:
+        self._context.release("cuMemFreeHost", start)
