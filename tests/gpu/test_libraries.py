@@ -5,6 +5,7 @@ import types
 
 import numpy as np
 import pytest
+from manual import examples_in
 from simulated_cuda import IS_REAL, real_only
 
 import mxstore as mxs
@@ -215,3 +216,9 @@ def test_exit_is_quiet_while_other_libraries_hold_tensors(run_python):
         taken = mxs.astensor(kept[0]), mxs.astensor(cupy.ones(3))
     """)
     assert process.stderr == ""
+
+
+def test_the_manuals_examples_run(run_python, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mxs.save("model.safetensors", {"weight": VALUES})
+    assert run_python("\n".join(examples_in("cuda.md", "py"))).stderr == ""

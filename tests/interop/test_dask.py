@@ -19,7 +19,7 @@ from dask.sizeof import sizeof
 from dask.tokenize import tokenize
 from dask_tasks import MIB
 from distributed import Client, LocalCluster
-from manual import DOCS
+from manual import examples_in
 from waiting import PATIENCE_SECONDS, eventually
 
 import mxstore as mxs
@@ -307,7 +307,7 @@ def test_a_directory_that_cannot_be_made_fails_at_once_and_hooks_nothing(client,
 
 
 def test_the_manuals_example_runs(client, run_python, tmp_path, monkeypatch):
-    (example,) = re.findall(r"^```py\n(.*?)^```", (DOCS / "dask.md").read_text(), re.S | re.M)
+    (example,) = examples_in("dask.md", "py")
     monkeypatch.chdir(tmp_path)
     output = run_python(example, {"DASK_SCHEDULER_ADDRESS": client.scheduler.address}).stdout
     assert output == "32000000.0\n"
