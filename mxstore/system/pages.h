@@ -23,11 +23,13 @@ static inline void mx_aligned_free(void *block) { free(block); }
 
 static inline void mx_note_bypass(size_t nbytes) {
 #ifdef __GLIBC__
-    /* glibc raises its threshold to each mapped block that is freed, up to 32 MiB. */
+    /* glibc raises its threshold to each mapped block that is freed, up to 32 MiB, and trims its
+     * heap when twice that is free at the top. Arrays no longer pin the top, hence the margin. */
+    const size_t most = (size_t)31 << 20, margin = 4;
     static size_t noted = (size_t)128 << 10;
     if (nbytes <= __atomic_load_n(&noted, __ATOMIC_RELAXED) || nbytes > (size_t)32 << 20) return;
     __atomic_store_n(&noted, nbytes + nbytes / 8, __ATOMIC_RELAXED);
-    void *volatile untouched = malloc(nbytes);
+    void *volatile untouched = malloc(margin * nbytes < most ? margin * nbytes : most);
     free(untouched);
 #endif
 }
