@@ -85,11 +85,38 @@ INLINE uint32_t narrow(uint32_t bits, int size, int mantissa, int bias, int32_t 
 #define NARROW_ENTRIES(name) \
     [MX_##name][MX_FLOAT32] = name##_to_FLOAT32, [MX_FLOAT32][MX_##name] = FLOAT32_to_##name,
 
-NARROW_FLOAT(FLOAT8_E4M3FN, uint8_t, 3, 7, 0x7F, 0x7F)
-NARROW_FLOAT(FLOAT8_E5M2, uint8_t, 2, 15, 0x7C, 0x7E)
+#define E4M3FN_FORMAT 3, 7, 0x7F, 0x7F
+#define E5M2_FORMAT 2, 15, 0x7C, 0x7E
+#define HALF_FORMAT 10, 15, 0x7C00, 0x7E00
 
 #ifdef __F16C__
-NARROW_FLOAT(LAST_FLOAT16, uint16_t, 10, 15, 0x7C00, 0x7E00)
+NARROW_FLOAT(LAST_FLOAT16, uint16_t, HALF_FORMAT)
+
+/* A float8 is the top of a float16, but for e4m3fn's shorter exponent and its one NaN. */
+typedef int16_t halves __attribute__((vector_size(16)));
+
+INLINE __m256 widen_e5m2(halves top) { return _mm256_cvtph_ps((__m128i)top); }
+
+INLINE __m256 widen_e4m3fn(halves top) {
+    halves bits = (top >> 1 & ~0x4000) | (((top & 0x7F00) == 0x7F00) & 0x7E00);
+    return _mm256_mul_ps(_mm256_cvtph_ps((__m128i)bits), _mm256_set1_ps(256));
+}
+
+#define FLOAT8_KERNELS(name, widen_eight, ...)                                                  \
+    RUN_KERNEL(FLOAT32_to_##name, uint32_t, uint8_t, narrow(x, 8, __VA_ARGS__))                 \
+    RUN_KERNEL(LAST_##name##_to_FLOAT32, uint8_t, uint32_t, widen(x, 8, __VA_ARGS__))           \
+    static void name##_to_FLOAT32(char *dst, const char *src, size_t count) {                   \
+        for (; count >= 16; count -= 16, dst += 64, src += 16) {                                \
+            __m128i codes = _mm_loadu_si128((const __m128i *)src), zero = _mm_setzero_si128();  \
+            _mm256_storeu_ps((float *)dst, widen_eight((halves)_mm_unpacklo_epi8(zero, codes))); \
+            _mm256_storeu_ps((float *)dst + 8,                                                  \
+                             widen_eight((halves)_mm_unpackhi_epi8(zero, codes)));              \
+        }                                                                                       \
+        LAST_##name##_to_FLOAT32(dst, src, count);                                              \
+    }
+
+FLOAT8_KERNELS(FLOAT8_E4M3FN, widen_e4m3fn, E4M3FN_FORMAT)
+FLOAT8_KERNELS(FLOAT8_E5M2, widen_e5m2, E5M2_FORMAT)
 
 static void FLOAT16_to_FLOAT32(char *dst, const char *src, size_t count) {
 #pragma GCC unroll 2
@@ -108,7 +135,9 @@ static void FLOAT32_to_FLOAT16(char *dst, const char *src, size_t count) {
     FLOAT32_to_LAST_FLOAT16(dst, src, count);
 }
 #else
-NARROW_FLOAT(FLOAT16, uint16_t, 10, 15, 0x7C00, 0x7E00)
+NARROW_FLOAT(FLOAT16, uint16_t, HALF_FORMAT)
+NARROW_FLOAT(FLOAT8_E4M3FN, uint8_t, E4M3FN_FORMAT)
+NARROW_FLOAT(FLOAT8_E5M2, uint8_t, E5M2_FORMAT)
 #endif
 
 RUN_KERNEL(BFLOAT16_to_FLOAT32, uint16_t, uint32_t, (uint32_t)x << 16)
