@@ -21,7 +21,7 @@ import mxstore as mxs
 IS_REAL = os.environ.get("MXSTORE_TEST_GPU") == "1"
 CAPACITY = 1 << 30
 DISTANCE = 1 << 47  # From a device address, where nothing is mapped, down to its bytes.
-INVALID_VALUE, OUT_OF_MEMORY, NOT_READY = 1, 2, 600
+INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, NOT_READY = 1, 2, 201, 600
 
 real_only = pytest.mark.skipif(not IS_REAL, reason="needs a GPU: make test-cuda")
 simulated_only = pytest.mark.skipif(IS_REAL, reason="looks inside the simulated driver")
@@ -36,10 +36,11 @@ def entry(function):
 
     @functools.wraps(function)
     def wrapper(self, *arguments):
-        assert self.contexts, f"{function.__name__} needs a context"
         with self.lock:
             self.calls[function.__name__] += 1
             try:
+                if not self.contexts:
+                    raise RefusedError(INVALID_CONTEXT)
                 if function.__name__ in self.failing:
                     raise RefusedError(INVALID_VALUE)
                 result = function(self, *arguments)

@@ -84,6 +84,8 @@ def submit(Queue queue not None, Task task not None, reads=(), writes=(), Task a
     Under explicit ordering, raises RaceError in place of adding a wait that is missing.
     """
     retire()
+    cdef Task inside = running_task()
+    task.parent = 0 if inside is None else inside.serial
     cdef list accesses = accesses_to(reads, False, queue) + accesses_to(writes, True, queue)
     cdef dict meetings = {}
     cdef list unexamined
@@ -248,10 +250,14 @@ def conflicts(reads=(), writes=()):
         with Undisturbed():
             rivals = rivals_of(access)
         for rival in rivals:
-            # A task's own work may use mxstore on its operands, ahead of what is queued later.
-            if (inside is None or rival.task.serial < inside.serial) and truly_meet(access, rival):
+            if (inside is None or goes_first(rival.task, inside)) and truly_meet(access, rival):
                 tasks.append(rival.task)
     return tasks
+
+
+cdef inline bint goes_first(Task task, Task inside) noexcept:
+    """A task's own work may use mxstore on its operands, ahead of what others queued later."""
+    return task.serial < inside.serial or task.parent == inside.serial
 
 
 def is_pending(reads=(), writes=()):

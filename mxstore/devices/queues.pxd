@@ -34,6 +34,7 @@ cdef class Task:
     cdef readonly str label        # What it is, and where it was queued.
     cdef readonly Queue queue
     cdef size_t serial             # Rises over all queues.
+    cdef size_t parent             # The serial of the task whose work queued it, or 0.
     cdef dict clock                # For other queues, the last serial that it comes after.
     cdef object operands
     cdef public object on_done     # Told when it started and ended, unless it failed.

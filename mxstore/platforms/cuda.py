@@ -71,8 +71,7 @@ def _copy(dst: Tensor, src: Tensor, affine: tuple[Array, ...]) -> None:
 def _cross(
     gpu: CudaDevice, there: Tensor, here: Tensor, affine: tuple[Array, ...], *, upward: bool
 ) -> None:
-    await_borrowers(there)
-    with gpu._lanes.take() as lane:
+    def work(lane: Lane) -> None:
         nbytes = there.nbytes
         if (
             not affine
@@ -83,6 +82,9 @@ def _cross(
             call("cuMemcpyAsync", dst.ptr, src.ptr, nbytes, lane.stream)
         else:
             (_upload if upward else _download)(gpu, lane, _pieces(there, array_on(here), affine))
+
+    await_borrowers(there)
+    gpu._lanes.run(work)
 
 
 def _upload(gpu: CudaDevice, lane: Lane, pieces: Iterator[Piece]) -> None:
@@ -144,8 +146,8 @@ def _copy_within(gpu: CudaDevice, dst: Tensor, src: Tensor) -> None:
         src = apart
     await_borrowers(dst)
     await_borrowers(src)
-    with gpu._lanes.take() as lane:
-        move(gpu._context, lane.stream, _side(dst), _side(src), dst.shape, dst.dtype.itemsize)
+    geometry = _side(dst), _side(src), dst.shape, dst.dtype.itemsize
+    gpu._lanes.run(lambda lane: move(gpu._context, lane.stream, *geometry))
 
 
 def _relay(dst: Tensor, src: Tensor, affine: tuple[Array, ...]) -> None:

@@ -55,7 +55,7 @@ cdef Tensor tensor_from(x, bint must_share):
         return from_capsule(x)
     elif PyObject_CheckBuffer(x):
         return borrow(np.asarray(memoryview(x)))
-    elif hasattr(x, "__cuda_array_interface__"):
+    elif (must_share or not hasattr(x, "__array__")) and hasattr(x, "__cuda_array_interface__"):
         return from_cuda_array(x)
     try:
         return borrow(np.asarray(x, copy=False if must_share else None))

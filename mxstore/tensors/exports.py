@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import inspect
+import itertools
 import operator
+import traceback
 from typing import Any
 
 from mxstore.devices.device import Device
@@ -14,6 +17,7 @@ from mxstore.tensors.tensor import Tensor, lend
 
 HOST = (dlpack.CPU, 0)
 DEFAULT_STREAM, NO_STREAM = 1, -1
+CALLERS = 8  # How far up the consumer is looked for, past wrappers that pass its call on.
 JAX_ALIGNMENTS = {dlpack.CPU: 64, dlpack.CUDA: 16}
 
 
@@ -24,7 +28,7 @@ def dlpack_device(device: Device) -> tuple[int, int]:
 
 
 def to_dlpack(
-    tensor: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bool | None, caller: str
+    tensor: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bool | None
 ) -> object:
     own = dlpack_device(tensor.device)
     place = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
@@ -39,7 +43,7 @@ def to_dlpack(
     stream = _checked_stream(stream, own)
     if place != own:
         obstacle: str | None = f"is on {tensor.device}"
-    elif caller.partition(".")[0] == "torch":  # It checks nothing, and aborts or writes.
+    elif _is_asked_by_torch():  # It checks nothing, and aborts or writes.
         obstacle = _obstacle_for_torch(tensor)
     else:
         obstacle = _obstacle_for_dlpack(tensor)
@@ -97,8 +101,10 @@ def cuda_array_interface(tensor: Tensor) -> dict[str, Any]:
     obstacle = _obstacle_for_dlpack(tensor)
     if is_extension(tensor.dtype):
         obstacle = f"holds {tensor.dtype}"
-    if obstacle is not None:
-        raise BufferError(f"__cuda_array_interface__ cannot describe a tensor that {obstacle}")
+    elif tensor.size and any(stride < 0 for stride in _strides(tensor)):
+        obstacle = "is flipped"  # PyTorch would abort, and cannot be told from other callers.
+    if obstacle is not None:  # Libraries probe for the attribute, and go on to DLPack.
+        raise AttributeError(f"a tensor that {obstacle} has no __cuda_array_interface__")
     lend(tensor, None)
     return {
         "version": 3,
@@ -124,6 +130,11 @@ class _Offer:
     def __dlpack__(self, stream: int | None = None, **ignored: object) -> object:
         lend(self._tensor, _checked_stream(stream, self._place))
         return dlpack.make_capsule(self._tensor, self._place, self._element, versioned=False)
+
+
+def _is_asked_by_torch() -> bool:
+    frames = itertools.islice(traceback.walk_stack(inspect.currentframe()), CALLERS)
+    return any(frame.f_globals.get("__name__") == "torch.utils.dlpack" for frame, _ in frames)
 
 
 def _place_for_libraries(tensor: Tensor) -> tuple[int, int]:

@@ -67,9 +67,9 @@ def _capsule_of(exporter: Any, must_share: bool) -> object:
     request: dict[str, object] = {"max_version": dlpack.VERSION}
     if must_share:
         request["copy"] = False
-    place = getattr(exporter, "__dlpack_device__", None)
-    if place is not None and place()[0] not in _REACHABLE:
-        request["dl_device"] = (dlpack.CPU, 0)
+    with contextlib.suppress(Exception):  # NumPy never asks, so some exporters cannot say.
+        if exporter.__dlpack_device__()[0] not in _REACHABLE:
+            request["dl_device"] = (dlpack.CPU, 0)
     try:
         return exporter.__dlpack__(**request)
     except TypeError:  # It is older than those keywords.

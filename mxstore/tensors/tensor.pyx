@@ -13,7 +13,6 @@ from mxstore.kernels.engine cimport check_copy
 from mxstore.tensors.block cimport allocate_block, await_borrowers_of, require_host
 
 import operator
-import sys
 import traceback
 
 import numpy as np
@@ -215,11 +214,7 @@ cdef class Tensor:
         return exports().to_jax(self, copy)
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        try:
-            caller = str(sys._getframe().f_globals.get("__name__"))
-        except ValueError:  # Called from a thread that runs no Python code.
-            caller = ""
-        return exports().to_dlpack(self, stream, max_version, dl_device, copy, caller)
+        return exports().to_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self):
         return exports().dlpack_device(self.device)
@@ -424,7 +419,16 @@ cdef Tensor tensor_like(Block block, cnp.ndarray array):
 cpdef cnp.ndarray array_on(Tensor tensor):
     cdef cnp.ndarray array = alias(geometry_of(tensor))
     cnp.set_array_base(array, tensor)
-    return array
+    return array if tensor.block.device.addressable else array.view(Unreadable)
+
+
+class Unreadable(np.ndarray):
+    """Debuggers and test runners print a traceback's variables, which must not crash."""
+
+    def __repr__(self):
+        return f"<{self.dtype}{list(self.shape)} in memory that the host cannot read>"
+
+    __str__ = __repr__
 
 
 cdef inline cnp.ndarray geometry_of(Tensor tensor):

@@ -63,4 +63,4 @@ def cast_for(tensor: Tensor, floats: np.dtype[Any] | None) -> np.dtype[Any] | No
 def _is_array(leaf: object) -> bool:
     if isinstance(leaf, (np.ndarray, np.generic)):
         return is_numeric(leaf.dtype)
-    return hasattr(type(leaf), "__dlpack__") or hasattr(type(leaf), "__cuda_array_interface__")
+    return hasattr(type(leaf), "__dlpack__")

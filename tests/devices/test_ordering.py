@@ -190,3 +190,12 @@ def test_thousands_of_interleaved_views_are_tracked_at_once(device, stream):
         mxs.copy(x[:, 1999], source[:, 1999], stream=other)
         assert not is_held_back(other)
     assert np.array_equal(x.to("host").numpy(), source)
+
+
+def test_a_launch_that_queues_a_copy_waits_for_it_before_reading():
+    slow, seen = mxs.InterpreterDevice(latency=0.05, check=True), []
+    there = mxs.transfer(np.ones(3), slow)
+    outer = mxs.device("host").stream()
+    outer.launch(lambda: seen.extend(there.to("host", stream=slow.stream()).numpy()))
+    outer.synchronize()
+    assert seen == [1, 1, 1]

@@ -148,3 +148,34 @@ def test_a_shaped_buffer_makes_the_round_trip(gpu):
     manager = mxs.platforms.transfer_manager("cuda")
     first, (second,) = manager.from_device(manager.to_device((np.eye(3), (np.int8([5]),)), gpu))
     assert np.array_equal(first, np.eye(3)) and second.tolist() == [5]
+
+
+def test_a_traceback_can_show_its_variables(run_python):
+    output = run_python("""
+        import traceback, mxstore as mxs, simulated_cuda
+        gpu = simulated_cuda.gpu()
+        try:
+            gpu.stream().launch(print, reads=[mxs.zeros(3, "f4", gpu)])
+        except mxs.DeviceError as error:
+            print(*traceback.TracebackException.from_exception(error, capture_locals=True).format())
+    """).stdout
+    assert "<float32[3] in memory that the host cannot read>" in output
+
+
+def test_the_array_interface_is_missing_where_it_would_mislead(gpu):
+    tensor = mxs.zeros(4, "f2", gpu)
+    assert tensor[::2].__cuda_array_interface__["strides"] == (4,)
+    for other in (tensor[::-1], tensor.storage.view("bfloat16", 4), tensor.storage.view(">f2", 4)):
+        assert not hasattr(other, "__cuda_array_interface__")
+
+
+def test_an_array_that_offers_numpy_a_copy_is_shared_only_on_demand(gpu):
+    class Both:
+        tensor = mxs.zeros(2, "f4", gpu)
+        __cuda_array_interface__ = tensor.__cuda_array_interface__
+
+        def __array__(self, dtype=None, copy=None):
+            return self.tensor.to("host").numpy()
+
+    assert mxs.astensor(Both()).device.is_host
+    assert mxs.astensor(Both(), copy=False).ptr == Both.tensor.ptr

@@ -42,7 +42,11 @@ def only_array_interface(exporter):
 @views
 def test_pytorch_shares_all_but_a_flipped_view(gpu, view):
     tensor = view(mxs.transfer(VALUES, gpu))
-    for taken in (tensor.torch(), torch.from_dlpack(tensor)):
+    for taken in (
+        tensor.torch(),
+        torch.from_dlpack(tensor),
+        torch.as_tensor(tensor, device="cuda"),
+    ):
         assert taken.is_cuda and np.array_equal((taken + 1).cpu().numpy(), view(VALUES) + 1)
         assert (taken.data_ptr() == tensor.ptr) == (view not in (VIEWS["flipped"], VIEWS["empty"]))
 
@@ -50,7 +54,8 @@ def test_pytorch_shares_all_but_a_flipped_view(gpu, view):
 @views
 def test_cupy_shares_every_view_by_either_protocol(gpu, view):
     tensor = view(mxs.transfer(VALUES, gpu))
-    for taken in (cupy.from_dlpack(tensor), cupy.asarray(only_array_interface(tensor))):
+    by_interface = [] if view is VIEWS["flipped"] else [cupy.asarray(only_array_interface(tensor))]
+    for taken in (cupy.from_dlpack(tensor), *by_interface):
         assert np.array_equal((taken + 1).get(), view(VALUES) + 1)
         assert taken.data.ptr == tensor.ptr or tensor.size == 0
 

@@ -101,7 +101,12 @@ def test_an_empty_array_crosses_and_comes_back(consumer, dtype):
 def test_pytorchs_own_importer_neither_aborts_nor_writes_what_is_read_only(run_python):
     output = run_python("""
         import numpy as np, torch, mxstore as mxs
-        print(torch.from_dlpack(mxs.astensor(np.arange(3)[::-1])).tolist())
+        class Wrapper:
+            tensor = mxs.astensor(np.arange(3)[::-1])
+            __dlpack_device__ = tensor.__dlpack_device__
+            def __dlpack__(self, **request):
+                return self.tensor.__dlpack__(**request)
+        print(torch.from_dlpack(Wrapper()).tolist())
         constant, variable = bytes([1, 2]), bytearray([1, 2])
         for source in (constant, variable):
             torch.from_dlpack(mxs.astensor(source)).zero_()

@@ -48,12 +48,10 @@ class CudaDevice(Device):
 
     def copy_bytes(self, dst: int, src: int, nbytes: int, *, to_device: bool) -> None:
         self._context.await_all()  # A bare address does not tell whether it was lent.
-        with self._lanes.take() as lane:
-            call("cuMemcpyAsync", dst, src, nbytes, lane.stream)
+        self._lanes.run(lambda lane: call("cuMemcpyAsync", dst, src, nbytes, lane.stream))
 
     def _clear(self, ptr: int, nbytes: int) -> None:
-        with self._lanes.take() as lane:
-            call("cuMemsetD8Async", ptr, 0, nbytes, lane.stream)
+        self._lanes.run(lambda lane: call("cuMemsetD8Async", ptr, 0, nbytes, lane.stream))
 
     def _await_borrowers(self, stream: int | None) -> None:
         self._context.await_all(stream)
@@ -74,8 +72,11 @@ def open_device(index: int) -> CudaDevice:
 
 def device_at(ptr: int) -> CudaDevice:
     """The GPU whose memory `ptr` lies in."""
-    with open_device(0)._context:
-        index = driver.pointer_attribute("DEVICE_ORDINAL", ptr) if ptr else 0
+    driver.start()
+    index = driver.pointer_attribute("DEVICE_ORDINAL", ptr) if ptr else 0
+    if index is None:  # The driver may want a context, but making one costs memory on GPU 0.
+        with open_device(0)._context:
+            index = driver.pointer_attribute("DEVICE_ORDINAL", ptr)
     if index is None:
         raise ValueError(f"CUDA knows no memory at {ptr:#x}")
     return open_device(index)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import itertools
 import threading
@@ -68,15 +67,14 @@ class Lanes:
         self._lanes = [Lane(context, pinned) for _ in range(LANES)]
         self._turns = itertools.cycle(self._lanes)
 
-    @contextlib.contextmanager
-    def take(self) -> Iterator[Lane]:
-        """However the block ends, all that it queued is done by then."""
+    def run(self, work: Callable[[Lane], object]) -> None:
+        """However `work` ends, all that it queued on the lane is done by then."""
         lane = next((each for each in self._lanes if not each.lock.locked()), None)
         lane = lane or next(self._turns)
         with self._context, lane.lock:
             lane.choose_stream()
             try:
-                yield lane
+                work(lane)
             finally:
                 call("cuStreamSynchronize", lane.stream)
 
