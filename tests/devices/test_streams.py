@@ -98,6 +98,9 @@ def test_a_copy_runs_while_the_main_thread_holds_the_gil(device, stream):
             mxs.copy(out, mxs.transfer(np.ones(4096), device, stream=stream), stream=stream)
             stream.launch(lambda: launched.append(True))
             sys.setswitchinterval(2 * PATIENCE_SECONDS)
+            # A thread that began to wait under the old interval would force a switch later.
+            usleep(int(4e6 * interval))
+            time.sleep(4 * interval)
         while out[-1] == 0 and time.monotonic() < deadline:
             usleep(1000)
         assert (out[-1], launched) == (1, [])
