@@ -19,9 +19,10 @@ cnp.import_array()
 cdef enum:
     OVERLAP_WORK = 10000  # Deciding whether strided arrays meet is hard in general.
     ADDRESS_BITS = 128
+    RUN = 512  # In one long list, each insertion would move all that follows it.
 
-boundaries = []          # Where each access starts, plus its shelf. Sorted.
-cdef list recorded = []  # The accesses, in the same order.
+cdef list runs = []      # Pairs of lists: sorted positions (start plus shelf), and their accesses.
+boundaries = []          # The last position of each run.
 cdef dict shelves = {}   # For each shelf in use: [its accesses, whether they write, the longest].
 
 
@@ -57,9 +58,7 @@ cdef int record(Access access, Task task) except -1:
     access.task = task
     task.queue.accesses[access.key] = access
     shelf = shelf_of(access)
-    cdef Py_ssize_t index = bisect_right(boundaries, shelf + access.start)
-    boundaries.insert(index, shelf + access.start)
-    recorded.insert(index, access)
+    insert(access, shelf + access.start)
     cdef list facts = shelves.setdefault(shelf, [0, access.writes, 0])
     facts[0] += 1
     facts[2] = max(facts[2], access.end - access.start)
@@ -72,25 +71,66 @@ cdef int forget(Access access) except -1:
     del access.task.queue.accesses[access.key]
     access.mourner = None
     shelf = shelf_of(access)
-    cdef Py_ssize_t index = recorded.index(access, bisect_left(boundaries, shelf + access.start))
-    del boundaries[index]
-    del recorded[index]
+    remove(access, shelf + access.start)
     shelves[shelf][0] -= 1
     if not shelves[shelf][0]:
         del shelves[shelf]
     return 0
 
 
+cdef int insert(Access access, position) except -1:
+    if not runs:
+        runs.append(([], []))
+        boundaries.append(position)
+    cdef Py_ssize_t run = bisect_right(boundaries, position, 0, len(runs) - 1)
+    cdef list positions, recorded
+    positions, recorded = runs[run]
+    cdef Py_ssize_t index = bisect_right(positions, position)
+    positions.insert(index, position)
+    recorded.insert(index, access)
+    boundaries[run] = positions[-1]
+    if len(positions) == 2 * RUN:
+        runs.insert(run, (positions[:RUN], recorded[:RUN]))
+        boundaries.insert(run, positions[RUN - 1])
+        del positions[:RUN]
+        del recorded[:RUN]
+    return 0
+
+
+cdef int remove(Access access, position) except -1:
+    cdef Py_ssize_t run, index
+    cdef list positions, recorded
+    for run in range(<Py_ssize_t>bisect_left(boundaries, position), len(runs)):
+        positions, recorded = runs[run]
+        for index in range(<Py_ssize_t>bisect_left(positions, position), len(positions)):
+            if recorded[index] is access:
+                del positions[index]
+                del recorded[index]
+                if positions:
+                    boundaries[run] = positions[-1]
+                else:
+                    del runs[run]
+                    del boundaries[run]
+                return 0
+    return 0
+
+
 cdef list rivals_of(Access access):
-    cdef list rivals = []
-    cdef Py_ssize_t first, index
+    cdef list rivals = [], positions, recorded
+    cdef Py_ssize_t run, first, stop, index
     for shelf, (_, writes, longest) in shelves.items():
         if not (writes or access.writes):
             continue
-        first = bisect_right(boundaries, shelf + access.start - longest)
-        for index in range(first, <Py_ssize_t>bisect_left(boundaries, shelf + access.end, first)):
-            if (<Access>recorded[index]).end > access.start:
-                rivals.append(recorded[index])
+        low, high = shelf + access.start - longest, shelf + access.end
+        for run in range(<Py_ssize_t>bisect_right(boundaries, low), len(runs)):
+            positions, recorded = runs[run]
+            first = bisect_right(positions, low)
+            stop = bisect_left(positions, high, first)
+            for index in range(first, stop):
+                if (<Access>recorded[index]).end > access.start:
+                    rivals.append(recorded[index])
+            if stop < len(positions):
+                break
     return rivals
 
 

@@ -8,6 +8,7 @@ import pytest
 from waiting import PATIENCE_SECONDS, held_until_awaited
 
 import mxstore as mxs
+from mxstore.devices import ordering
 
 
 @pytest.fixture
@@ -53,6 +54,19 @@ def test_streams_are_ordered_exactly_where_a_write_meets_a_use(device, first, se
         other.launch(id, **{second: [x[right]]})
         assert is_held_back(other) == (marks[right].any() and "writes" in (first, second))
     device.synchronize()
+
+
+def test_each_of_thousands_of_pending_writes_is_found_and_then_forgotten(device):
+    x, one, host = np.zeros(6000, "f4"), device.stream(), mxs.device("host")
+    source = mxs.zeros(1, "f4", device)
+    with one.paused():
+        for index in np.random.default_rng(0).permutation(3000).tolist():
+            mxs.copy(x[2 * index : 2 * index + 1], source, stream=one)
+        elements = [[(x[index : index + 1], host)] for index in range(6000)]
+        assert [len(ordering.conflicts(each)) for each in elements] == [1, 0] * 3000
+        assert len(ordering.conflicts([(x, host)])) == 3000
+    one.synchronize()
+    assert ordering.conflicts([(x, host)]) == []
 
 
 def test_two_handles_on_one_array_are_one_piece_of_memory(device, stream):
