@@ -14,8 +14,11 @@ _UNITS = {"": 1, "b": 1}
 for _power, _prefix in enumerate(_PREFIXES, start=1):
     _UNITS[_prefix] = _UNITS[f"{_prefix}i"] = _UNITS[f"{_prefix}ib"] = 1024**_power
     _UNITS[f"{_prefix}b"] = 1000**_power
+_UNITS |= {"eib": 1024**6, "eb": 1000**6}  # Not a bare "e", which is more likely half of "1e9".
 
-_PATTERN = r"\s*(-?)(?=\.?[0-9])([0-9]{0,40})(?:\.([0-9]{0,40}))?\s*([a-zA-Z]*)\s*"
+# For stripped text: with blanks on both sides of an optional unit, a mismatch takes quadratic time.
+_PATTERN = r"(-?)(?=\.?[0-9])([0-9]{0,40})(?:\.([0-9]{0,40}))?\s*([a-zA-Z]*)"
+_EXCERPT = 60
 
 
 def parse_size(size: Size) -> int:
@@ -33,22 +36,33 @@ def parse_size(size: Size) -> int:
     else:
         nbytes = operator.index(size)
     if nbytes < 0:
-        raise ValueError(f"a size cannot be negative, got {size!r}")
+        raise ValueError(f"a size cannot be negative, got {_shown(size)}")
     if nbytes > sys.maxsize:
-        raise OverflowError(f"size {size!r} overflows: the most is {sys.maxsize} bytes")
+        raise OverflowError(f"size {_shown(size)} overflows: the most is {sys.maxsize} bytes")
     return nbytes
 
 
 def _parse_text(text: str) -> int:
-    match = re.fullmatch(_PATTERN, text)
+    match = re.fullmatch(_PATTERN, text.strip())
     if match is None or match[4].lower() not in _UNITS:
         raise ValueError(
-            f"cannot read {text!r} as a size: use a number and a unit, as in '512MiB', "
+            f"cannot read {_shown(text)} as a size: use a number and a unit, as in '512MiB', "
             "'1.5 GB' or '2g'"
         )
     sign, whole, fraction, unit = match.groups("")
-    nbytes: int = int(whole + fraction) * _UNITS[unit.lower()] // 10 ** len(fraction)
-    return -nbytes if sign else nbytes
+    # Rounding down keeps even "-0.5" negative.
+    nbytes: int = int(sign + whole + fraction) * _UNITS[unit.lower()] // 10 ** len(fraction)
+    return nbytes
+
+
+def _shown(size: Size) -> str:
+    if isinstance(size, str):
+        return repr(size[:_EXCERPT]) + "..." * (len(size) > _EXCERPT)
+    number = operator.index(size)
+    if abs(number) < 10**_EXCERPT:
+        return repr(size)
+    # Python prints no integer of thousands of digits.
+    return f"about {'-' * (number < 0)}2**{number.bit_length() - 1}"
 
 
 def format_size(nbytes: int) -> str:

@@ -70,6 +70,31 @@ def test_a_size_is_written_in_the_largest_unit_that_fits(nbytes, text):
     assert format_size(nbytes) == text
 
 
-@given(st.integers(0, 2**59))
+@given(st.integers(0, 2**62))
 def test_what_is_written_reads_back_within_its_one_decimal(nbytes):
     assert parse_size(format_size(nbytes)) == pytest.approx(nbytes, rel=0.05)
+
+
+def test_the_largest_unit_that_is_written_is_read():
+    assert parse_size(format_size(2**60)) == 2**60
+
+
+def test_a_negative_fraction_of_a_byte_is_negative():
+    with pytest.raises(ValueError, match="negative"):
+        parse_size("-0.5")
+
+
+@pytest.mark.parametrize(
+    ("size", "error", "words"),
+    [
+        ("1" + " " * 1_000_000 + "!", ValueError, "cannot read"),
+        ("-1" + " " * 1_000_000, ValueError, "negative"),
+        (1 << 20_000, OverflowError, "overflows"),
+        (-1 << 20_000, ValueError, "negative"),
+    ],
+    ids=["blanks", "padded", "huge", "huge and negative"],
+)
+def test_a_very_long_size_gets_a_short_error(size, error, words):
+    with pytest.raises(error, match=words) as caught:
+        parse_size(size)
+    assert len(str(caught.value)) < 200
