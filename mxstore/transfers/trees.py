@@ -8,6 +8,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 MAX_DEPTH = 100
+# A few lists that each hold the one before twice would otherwise unfold into billions.
+MAX_REPEATS = 10_000_000
+
+_CONTAINERS = (tuple, list, Mapping)
 
 
 class Branch(NamedTuple):
@@ -16,9 +20,14 @@ class Branch(NamedTuple):
 
 
 def flatten(tree: Any) -> tuple[list[Any], Branch | None]:
-    """Returns the leaves and the structure. Raises ValueError if it is cyclic or too deep."""
-    leaves: list[Any] = []
-    return leaves, _flatten(tree, leaves, set())
+    """Returns the leaves and the structure.
+
+    Raises ValueError if it is cyclic or too deep, or repeats too much by sharing containers.
+    """
+    if not isinstance(tree, _CONTAINERS):
+        return [tree], None
+    walk = _Walk()
+    return walk.leaves, walk.visit(tree).branch
 
 
 def unflatten(structure: Branch | None, leaves: Iterator[Any]) -> Any:
@@ -28,19 +37,57 @@ def unflatten(structure: Branch | None, leaves: Iterator[Any]) -> Any:
     return _rebuild(structure.container, [unflatten(child, leaves) for child in structure.children])
 
 
-def _flatten(node: Any, leaves: list[Any], ancestors: set[int]) -> Branch | None:
-    if not isinstance(node, (tuple, list, Mapping)):
-        leaves.append(node)
-        return None
-    if id(node) in ancestors:
-        raise ValueError(f"the tree is cyclic: a {type(node).__name__} contains itself")
-    if len(ancestors) >= MAX_DEPTH:
-        raise ValueError(f"the tree is more than {MAX_DEPTH} containers deep")
-    ancestors.add(id(node))
-    children = node.values() if isinstance(node, Mapping) else node
-    branch = Branch(node, [_flatten(child, leaves, ancestors) for child in children])
-    ancestors.remove(id(node))
-    return branch
+class _Visit(NamedTuple):
+    branch: Branch  # It keeps the container alive, and so its id unique.
+    start: int  # Its stretch of the leaves.
+    stop: int
+    parts: int  # The leaves and containers below it.
+    height: int
+
+
+class _Walk:
+    """Reads each container once, so that what it unfolds into is known before it is built."""
+
+    def __init__(self) -> None:
+        self.leaves: list[Any] = []
+        self._ancestors: set[int] = set()
+        self._visits: dict[int, _Visit] = {}
+        self._repeats = 0
+
+    def visit(self, node: Any) -> _Visit:
+        if id(node) in self._ancestors:
+            raise ValueError(f"the tree is cyclic: a {type(node).__name__} contains itself")
+        earlier = self._visits.get(id(node))
+        if len(self._ancestors) + (earlier.height if earlier else 1) > MAX_DEPTH:
+            raise ValueError(f"the tree is more than {MAX_DEPTH} containers deep")
+        if earlier is None:
+            return self._read(node)
+        self._repeats += earlier.parts
+        if self._repeats > MAX_REPEATS:
+            raise ValueError(
+                f"the tree holds the same containers so often that it repeats more than "
+                f"{MAX_REPEATS:,} parts: pass each of them once"
+            )
+        self.leaves += self.leaves[earlier.start : earlier.stop]
+        return earlier
+
+    def _read(self, node: Any) -> _Visit:
+        self._ancestors.add(id(node))
+        start, parts, height = len(self.leaves), 0, 0
+        children: list[Branch | None] = []
+        for child in node.values() if isinstance(node, Mapping) else node:
+            if isinstance(child, _CONTAINERS):
+                below = self.visit(child)
+                children.append(below.branch)
+                parts, height = parts + below.parts, max(height, below.height)
+            else:
+                children.append(None)
+                self.leaves.append(child)
+        self._ancestors.remove(id(node))
+        visit = self._visits[id(node)] = _Visit(
+            Branch(node, children), start, len(self.leaves), parts + len(children), height + 1
+        )
+        return visit
 
 
 def _rebuild(node: Any, children: list[Any]) -> Any:
