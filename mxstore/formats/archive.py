@@ -13,14 +13,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mxstore.errors import FormatError
-from mxstore.formats.failures import concerning
+from mxstore.formats.failures import concerning, quoted
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # Signature, and the lengths of name and extra fields.
 MAX_DIRECTORY_BYTES = 100_000_000
 MAX_DEFLATE_RATIO = 1032  # 258 bytes for every two bits.
 CHUNK_BYTES = 256 << 10
 
-_END_RECORD = struct.Struct("<4s6xH10x")  # Signature, and the number of members.
+_END = b"PK\x05\x06"
+_END_RECORD = struct.Struct("<10xH10x")  # The number of members.
+_END64_RECORDS = struct.Struct("<4s28xQ16x4s16x")  # Zip64's come before it: that, and signatures.
+_TAIL_BYTES = _END64_RECORDS.size + _END_RECORD.size + 0x10000  # A comment or padding may follow.
 _ENCRYPTED = 0x1
 _BAD_CHECKSUM = "its data is damaged or not of the stated size: the CRC-32 does not match"
 
@@ -55,7 +58,7 @@ class Archive:
         end, previous = 0, ""
         for info, offset in sorted(members, key=lambda member: member.info.header_offset):
             if info.header_offset < end:
-                raise FormatError(f"member {info.filename!r} overlaps {previous!r}")
+                raise FormatError(f"member {quoted(info.filename)} overlaps {quoted(previous)}")
             end, previous = offset + info.compress_size, info.filename
         return members
 
@@ -82,12 +85,20 @@ class Archive:
 
     def _check_count(self) -> None:
         # One wrong length in the directory makes zipfile pass over all the members after it.
-        start = max(self._size - len(self.comment) - _END_RECORD.size, 0)
-        signature, count = _END_RECORD.unpack(os.pread(self.descriptor, _END_RECORD.size, start))
-        if signature == b"PK\x05\x06" and count not in (0xFFFF, len(self.names) & 0xFFFF):
+        tail = os.pread(self.descriptor, _TAIL_BYTES, max(self._size - _TAIL_BYTES, 0))
+        end = tail.rfind(_END, 0, len(tail) - _END_RECORD.size + len(_END))
+        if end < 0:
+            raise FormatError("truncated while it was being read")
+        listed = len(self.names)
+        [count] = _END_RECORD.unpack_from(tail, end)
+        agrees = count in (0xFFFF, listed & 0xFFFF)
+        if end >= _END64_RECORDS.size:
+            record, count64, locator = _END64_RECORDS.unpack_from(tail, end - _END64_RECORDS.size)
+            if (record, locator) == (b"PK\x06\x06", b"PK\x06\x07"):
+                count, agrees = count64, count64 == listed
+        if not agrees:
             raise FormatError(
-                f"the zip directory is damaged: it claims {count:,} members, "
-                f"and lists {len(self.names):,}"
+                f"the zip directory is damaged: it claims {count:,} members, and lists {listed:,}"
             )
 
     def _locate(self, info: zipfile.ZipInfo) -> Member:
@@ -123,7 +134,7 @@ class Archive:
 
 
 def about(info: zipfile.ZipInfo) -> contextlib.AbstractContextManager[None]:
-    return concerning(f"member {info.filename!r}")
+    return concerning(f"member {quoted(info.filename)}")
 
 
 class Content(abc.ABC):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from typing import Literal
 
 from mxstore.errors import FormatError
@@ -17,6 +18,7 @@ _FOREIGN = {
     b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull` to fetch the real file",
     **{bytes([0x80, protocol]): _PICKLE for protocol in range(2, 6)},
     b"\x1f\x8b": "compressed with gzip: decompress it first",
+    bytes(16): "zeros at the start, perhaps from a download or a write that did not finish",
     b"\x89HDF": "an HDF5 file",
     b"GGUF": "a GGUF file",
     b"<!doctype html": "a web page, perhaps from a failed download",
@@ -30,13 +32,15 @@ def detect(head: bytes) -> Literal["safetensors", "npy", "npz", "index"]:
         return "npy"
     # Safetensors has no magic number, and its length can look like one: 640 starts like a pickle.
     length = int.from_bytes(head[: safetensors.LENGTH_BYTES], "little")
-    opens_object = head[safetensors.LENGTH_BYTES :].lstrip().startswith(b"{")
+    header = head[safetensors.LENGTH_BYTES :].lstrip()
+    opens_object = header.startswith(b"{") or (not header and len(head) == HEAD_BYTES)
     if opens_object and length <= safetensors.MAX_HEADER_BYTES:
         return "safetensors"
     if head.startswith(_ZIP_MAGICS):
         return "npz"
+    start = head.removeprefix(codecs.BOM_UTF8).lstrip().lower()
     for magic, description in _FOREIGN.items():
-        if head.lower().startswith(magic.lower()):
+        if start.startswith(magic.lower()):
             raise FormatError(f"{_UNKNOWN}: it is {description}")
     if not head:
         raise FormatError("the file is empty")

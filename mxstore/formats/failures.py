@@ -8,6 +8,17 @@ from collections.abc import Iterator
 from mxstore.errors import FormatError
 from mxstore.text import printable
 
+_QUOTED_LENGTH = 160
+
+
+def quoted(value: object) -> str:
+    """The repr of something from a file, cut short, since the file decides how long it is."""
+    try:
+        text = repr(value[:_QUOTED_LENGTH] if isinstance(value, str) else value)
+    except ValueError:  # Python prints no integer of thousands of digits.
+        return "..."
+    return text if len(text) <= _QUOTED_LENGTH else text[:_QUOTED_LENGTH] + "..."
+
 
 @contextlib.contextmanager
 def concerning(subject: str) -> Iterator[None]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mxstore.errors import FormatError
-from mxstore.tensors.layouts import as_shape, dense_strides
+from mxstore.formats.failures import quoted
+from mxstore.tensors.layouts import MAX_RANK
 
 
 class Entry(NamedTuple):
@@ -33,13 +35,16 @@ class Header(NamedTuple):
 def checked_shape(name: str, shape: object, dtype: np.dtype[Any]) -> tuple[int, ...]:
     """Returns a shape read from a file. Raises FormatError if no tensor could have it."""
     if not isinstance(shape, list | tuple) or any(type(length) is not int for length in shape):
-        raise FormatError(f"the shape of {name!r} is not a list of integers: {shape!r:.80}")
-    try:
-        lengths = as_shape(shape)
-        dense_strides(lengths, dtype.itemsize, "C")
-    except (ValueError, OverflowError) as error:
-        raise FormatError(f"the shape of {name!r} is impossible: {error}") from None
-    return lengths
+        raise FormatError(f"the shape of {quoted(name)} is not a list of integers: {quoted(shape)}")
+    if len(shape) > MAX_RANK:
+        cause = f"a tensor has at most {MAX_RANK} dimensions, got {len(shape)}"
+    elif min(shape, default=0) < 0:
+        cause = f"{quoted(shape)} has a negative dimension"
+    elif math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
+        cause = f"{quoted(shape)} of {dtype.itemsize}-byte elements overflows a size in bytes"
+    else:
+        return tuple(shape)
+    raise FormatError(f"the shape of {quoted(name)} is impossible: {cause}")
 
 
 def require_bytes(what: str, end: int, file_size: int) -> None:

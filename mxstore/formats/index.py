@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from typing import BinaryIO, NamedTuple
 
 from mxstore.errors import FormatError
+from mxstore.formats.failures import quoted
 from mxstore.formats.json_objects import parse_object
 from mxstore.formats.sources import format_of, opened
 
 SUFFIX = ".index.json"
 MAX_BYTES = 100_000_000
 
+_PATH_MAX = 4096
 _COUNTS = ("total_size", "total_parameters")  # They describe the tensors, and go stale with them.
 
 
@@ -34,7 +36,7 @@ def read_index(file: BinaryIO) -> Index:
     if not isinstance(weight_map, dict):
         raise FormatError('it is JSON, but not an index of shards: it has no "weight_map" object')
     if not isinstance(metadata, dict):
-        raise FormatError(f'the "metadata" of the index is not an object: {metadata!r:.80}')
+        raise FormatError(f'the "metadata" of the index is not an object: {quoted(metadata)}')
     return Index(
         {name: _checked_shard(name, shard) for name, shard in weight_map.items()},
         {
@@ -46,10 +48,17 @@ def read_index(file: BinaryIO) -> Index:
 
 
 def make_index(weight_map: Mapping[str, str], metadata: Mapping[str, str], nbytes: int) -> bytes:
+    """Raises ValueError if it would be too large to read again."""
     import json
 
     fields = {"metadata": {**metadata, "total_size": nbytes}, "weight_map": weight_map}
-    return json.dumps(fields, indent=2).encode() + b"\n"
+    encoded = json.dumps(fields, indent=2).encode() + b"\n"
+    if len(encoded) > MAX_BYTES:
+        raise ValueError(
+            f"the names and metadata need an index of {len(encoded):,} bytes, "
+            f"and `load` reads {MAX_BYTES:,}: save them as several checkpoints"
+        )
+    return encoded
 
 
 def shards_named_by(path: str) -> set[str]:
@@ -65,15 +74,17 @@ def shards_named_by(path: str) -> set[str]:
 
 def _checked_shard(name: str, shard: object) -> str:
     if not isinstance(shard, str) or not _is_path(shard):
-        raise FormatError(f"the shard of {name!r} is not a file name: {shard!r:.80}")
+        raise FormatError(f"the shard of {quoted(name)} is not a file name: {quoted(shard)}")
     # By the text alone: in a Hugging Face cache, every shard is a link that leaves the folder.
     if os.path.isabs(shard) or os.pardir in shard.split(os.sep):
-        raise FormatError(f"the shard of {name!r}, {shard!r:.200}, is outside the index's folder")
+        raise FormatError(
+            f"the shard of {quoted(name)}, {quoted(shard)}, is outside the index's folder"
+        )
     return os.path.normpath(shard)
 
 
 def _is_path(text: str) -> bool:
     try:
-        return bool(text) and b"\0" not in os.fsencode(text)
+        return 0 < len(text) < _PATH_MAX and b"\0" not in os.fsencode(text)
     except UnicodeEncodeError:
         return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mxstore.errors import FormatError
+from mxstore.formats.failures import quoted
 
 
 def parse_object(what: str, encoded: bytes, encoding: str = "utf-8") -> dict[str, Any]:
@@ -15,7 +16,7 @@ def parse_object(what: str, encoded: bytes, encoding: str = "utf-8") -> dict[str
         fields = {}
         for key, value in pairs:
             if key in fields:
-                raise FormatError(f"duplicate name {key!r} in {what}")
+                raise FormatError(f"duplicate name {quoted(key)} in {what}")
             fields[key] = value
         return fields
 

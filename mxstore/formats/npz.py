@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 from mxstore.errors import FormatError
 from mxstore.formats import npy
 from mxstore.formats.archive import Archive, Member, about
+from mxstore.formats.failures import quoted
 from mxstore.formats.headers import Entry
 from mxstore.formats.json_objects import parse_object
 from mxstore.formats.pieces import Progress, bytes_of, pieces
@@ -26,6 +27,7 @@ TRUSTED_BYTES = 8 << 20
 TRUSTED_RATIO = 8
 
 _HEAD_BYTES = npy.MAX_HEADER_BYTES + 12  # With the magic number, the version and the length.
+_APPLE_DOUBLE = b"\0\x05\x16\x07"  # The ._ file that macOS puts beside each, on a foreign disk.
 
 
 class _Array(NamedTuple):
@@ -48,7 +50,7 @@ def examine(file: BinaryIO) -> Source:
         if entry is None:
             continue
         if entry.name in arrays:
-            raise FormatError(f"duplicate name {entry.name!r} in the archive")
+            raise FormatError(f"duplicate name {quoted(entry.name)} in the archive")
         arrays[entry.name] = _Array(member, entry)
     read = functools.partial(_read, archive, list(arrays.values()))
     return Source(_metadata_in(archive.comment), read)
@@ -59,7 +61,8 @@ def _describe(archive: Archive, member: Member) -> Entry | None:
     name, size = member.info.filename, member.info.file_size
     head = archive.head(member, _HEAD_BYTES)
     if not head.startswith(npy.MAGIC):
-        if name.startswith("__MACOSX/") or name.endswith(("/", ".DS_Store")):
+        is_from_macos = name.startswith("__MACOSX/") or head.startswith(_APPLE_DOUBLE)
+        if is_from_macos or name.endswith(("/", ".DS_Store")):
             return None
         raise FormatError(
             f"this zip archive is not an .npz file of arrays alone: the member starts with "

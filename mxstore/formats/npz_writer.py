@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, BinaryIO
 
 from mxstore.formats import npy
-from mxstore.formats.archive import LOCAL_HEADER
+from mxstore.formats.archive import LOCAL_HEADER, MAX_DIRECTORY_BYTES
 from mxstore.formats.atomic import replacing
 from mxstore.formats.npz import SUFFIX
 from mxstore.formats.pieces import Progress
@@ -30,6 +30,7 @@ MAX_FIELD_BYTES = 0xFFFF  # Of a name, and of the comment.
 _PADDING = struct.Struct("<HHH")  # The extra field that zipalign uses: id, length, alignment.
 _PADDING_ID = 0xD935
 _ZIP64_FIELD_BYTES = 20
+_DIRECTORY_ENTRY_BYTES = 74  # Besides the name, and with the largest zip64 field.
 
 
 def write_npz(
@@ -39,6 +40,7 @@ def write_npz(
     comment = _comment_for(metadata)
     for name in tensors:
         _check_name(name, tensors)
+    _check_directory(tensors)
     headers = {name: npy.make_header(name, tensor) for name, tensor in tensors.items()}
     done, total = 0, sum(tensor.nbytes for tensor in tensors.values())
     progress(done, total)
@@ -77,6 +79,15 @@ def _check_name(name: str, tensors: Mapping[str, Tensor]) -> None:
     if name + SUFFIX in tensors:
         raise ValueError(
             f"NumPy would read {name!r} when asked for {name + SUFFIX!r}: rename one of them"
+        )
+
+
+def _check_directory(tensors: Mapping[str, Tensor]) -> None:
+    nbytes = sum(_DIRECTORY_ENTRY_BYTES + len((name + SUFFIX).encode()) for name in tensors)
+    if nbytes > MAX_DIRECTORY_BYTES:
+        raise ValueError(
+            f"the names need a zip directory of up to {nbytes:,} bytes, and `load` reads "
+            f"{MAX_DIRECTORY_BYTES:,}: save them in several files"
         )
 
 

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from mxstore.dtypes import as_dtype, native
 from mxstore.errors import FormatError
+from mxstore.formats.failures import quoted
 from mxstore.formats.headers import Entry, Header, checked_shape, require_bytes
 from mxstore.formats.json_objects import parse_object
 from mxstore.tensors.tensor import Tensor
@@ -53,6 +54,8 @@ def read_header(file: BinaryIO, file_size: int) -> Header:
     require_bytes("the header", data_start, file_size)
     fields = parse_object("the header", file.read(length))
     metadata = checked_metadata(fields.pop(METADATA_KEY, None))
+    for text in (*fields, *metadata, *metadata.values()):
+        _require_unicode(text)
     entries = [_entry(name, field, data_start) for name, field in fields.items()]
     _check_tiling(entries, data_start, file_size)
     return Header(entries, metadata)
@@ -104,8 +107,17 @@ def checked_metadata(metadata: object) -> dict[str, str]:
     if metadata is None:
         return {}
     if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
-        raise FormatError(f"the metadata does not map strings to strings: {metadata!r:.80}")
+        raise FormatError(f"the metadata does not map strings to strings: {quoted(metadata)}")
     return metadata
+
+
+def _require_unicode(text: str) -> None:
+    """JSON can spell half of a surrogate pair, which could be neither printed nor saved again."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        nearby = text[max(error.start - 20, 0) : error.start + 20]
+        raise FormatError(f"the header is not valid Unicode: it has {quoted(nearby)}") from None
 
 
 def _entry(name: str, field: object, data_start: int) -> Entry:
@@ -113,24 +125,28 @@ def _entry(name: str, field: object, data_start: int) -> Entry:
         case {"dtype": str(code), "shape": lengths, "data_offsets": offsets}:
             pass
         case _:
-            raise FormatError(f"{name!r} lacks a dtype, a shape or data_offsets: {field!r:.80}")
+            raise FormatError(
+                f"{quoted(name)} lacks a dtype, a shape or data_offsets: {quoted(field)}"
+            )
     if code in PACKED_CODES:
         raise FormatError(
-            f"{name!r} has dtype {code}, whose elements are packed into parts of a byte, "
+            f"{quoted(name)} has dtype {code}, whose elements are packed into parts of a byte, "
             "which a tensor cannot hold"
         )
     if code not in DTYPE_NAMES:
-        raise FormatError(f"{name!r} has the unknown dtype {code!r}")
+        raise FormatError(f"{quoted(name)} has the unknown dtype {quoted(code)}")
     dtype = as_dtype(DTYPE_NAMES[code])
     shape = checked_shape(name, lengths, dtype)
     match offsets:
         case [begin, end] if type(begin) is type(end) is int and 0 <= begin <= end < 2**64:
             entry = Entry(name, dtype, shape, data_start + begin)
         case _:
-            raise FormatError(f"the data_offsets of {name!r} are not a range: {offsets!r:.80}")
+            raise FormatError(
+                f"the data_offsets of {quoted(name)} are not a range: {quoted(offsets)}"
+            )
     if end - begin != entry.nbytes:
         raise FormatError(
-            f"{name!r} is {dtype}{list(shape)}, which takes {entry.nbytes:,} bytes, "
+            f"{quoted(name)} is {dtype}{list(shape)}, which takes {entry.nbytes:,} bytes, "
             f"but its data_offsets span {end - begin:,}"
         )
     return entry
@@ -140,11 +156,14 @@ def _check_tiling(entries: list[Entry], data_start: int, file_size: int) -> None
     end, previous = data_start, ""
     for entry in sorted(entries, key=lambda entry: (entry.offset, entry.nbytes)):
         if entry.offset < end:
-            raise FormatError(f"the data of {entry.name!r} overlaps that of {previous!r}")
-        require_bytes(f"the data of {entry.name!r}", entry.offset + entry.nbytes, file_size)
+            raise FormatError(
+                f"the data of {quoted(entry.name)} overlaps that of {quoted(previous)}"
+            )
+        require_bytes(f"the data of {quoted(entry.name)}", entry.offset + entry.nbytes, file_size)
         if entry.offset > end:
             raise FormatError(
-                f"there is a gap of {entry.offset - end:,} bytes before the data of {entry.name!r}"
+                f"there is a gap of {entry.offset - end:,} bytes "
+                f"before the data of {quoted(entry.name)}"
             )
         end, previous = entry.offset + entry.nbytes, entry.name
     if end < file_size:

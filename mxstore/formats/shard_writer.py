@@ -40,6 +40,7 @@ def write_shards(
     groups = _split(tensors, max_shard_bytes)
     headers = [safetensors.make_header(group, metadata) for group in groups]
     checkpoint = _Checkpoint(path, groups, metadata)
+    checkpoint.index_of(checkpoint.drafts)  # For its error. Theirs are the longer names.
     done, total = 0, checkpoint.nbytes
     progress(done, total)
     with contextlib.ExitStack() as stack:
@@ -92,6 +93,12 @@ class _Checkpoint:
     def path_of(self, name: str) -> str:
         return os.path.join(self.folder, name)
 
+    def index_of(self, shards: list[str]) -> bytes:
+        weight_map = {
+            name: shard for shard, group in zip(shards, self.groups, strict=True) for name in group
+        }
+        return index.make_index(weight_map, self.metadata, self.nbytes)
+
     def shards_of_others(self) -> set[str]:
         """Those that another index in the folder names, such as a copy that keeps an old save."""
         shards: set[str] = set()
@@ -136,12 +143,9 @@ class _Checkpoint:
                 os.unlink(self.path_of(shard))
 
     def _write_index(self, shards: list[str], folder: int) -> None:
-        weight_map = {
-            name: shard for shard, group in zip(shards, self.groups, strict=True) for name in group
-        }
         self._sync(folder)
         with superseding(self.path, self.old) as file:
-            file.write(index.make_index(weight_map, self.metadata, self.nbytes))
+            file.write(self.index_of(shards))
         self._sync(folder)
 
     def _sync(self, folder: int) -> None:

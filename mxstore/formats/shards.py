@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from mxstore.errors import FormatError
 from mxstore.formats import safetensors
+from mxstore.formats.failures import quoted
 from mxstore.formats.headers import Header
 from mxstore.formats.index import Index, read_index
 from mxstore.formats.pieces import Progress
@@ -90,12 +91,12 @@ def _examine_shard(path: str, expected: list[str], index: Index) -> _Shard:
 
 def _compare(held: list[str], expected: list[str], index: Index) -> None:
     if lacking := set(expected).difference(held):
-        raise FormatError(f"it lacks {min(lacking)!r}, which the index puts there")
+        raise FormatError(f"it lacks {quoted(min(lacking))}, which the index puts there")
     if surplus := set(held).difference(expected):
         name = min(surplus)
         other = index.weight_map.get(name)
-        place = "does not list" if other is None else f"puts in {other!r}"
-        raise FormatError(f"it holds {name!r}, which the index {place}")
+        place = "does not list" if other is None else f"puts in {quoted(other)}"
+        raise FormatError(f"it holds {quoted(name)}, which the index {place}")
 
 
 def _agreed_metadata(shards: list[_Shard]) -> dict[str, str]:

@@ -57,7 +57,7 @@ def test_a_dict_of_one_is_saved_as_its_array(path):
     assert mxs.load_metadata(path) == {}
 
 
-@pytest.mark.filterwarnings("ignore:.*Python 2")
+@pytest.mark.filterwarnings("error")
 def test_an_unpadded_header_from_python_2_loads(path):
     header = b"{'shape': (2L,), 'descr': '<i2', 'fortran_order': False}\n"
     path.write_bytes(file_of(header, b"\x01\x00\x02\x00"))
