@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 from mxstore.profiler.recording import Account, Frame, Recording
 
+Unfold = Callable[[int], tuple[Frame, ...]]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Site:
@@ -50,12 +52,15 @@ class Transfer:
         return f"{self.source} -> {self.destination}"
 
 
-def peak_usage(recording: Recording, device: str | None = None) -> Usage:
+def peak_usage(
+    recording: Recording, device: str | None = None, frames_of: Unfold | None = None
+) -> Usage:
+    """`frames_of` takes the place of the recording's, and is asked for the largest site first."""
     if device is None:
-        sites = _sites(recording, None, lambda row: (row.peak_count, row.peak_bytes))
+        sites = _sites(recording, None, lambda row: (row.peak_count, row.peak_bytes), frames_of)
     else:
         sites = _sites(
-            recording, device, lambda row: (row.device_peak_count, row.device_peak_bytes)
+            recording, device, lambda row: (row.device_peak_count, row.device_peak_bytes), frames_of
         )
     return _usage(sites, recording.process.peak_rss)
 
@@ -95,7 +100,10 @@ def _usage(sites: list[Site], rss: int) -> Usage:
 
 
 def _sites(
-    recording: Recording, device: str | None, measure: Callable[[Account], tuple[int, int]]
+    recording: Recording,
+    device: str | None,
+    measure: Callable[[Account], tuple[int, int]],
+    frames_of: Unfold | None = None,
 ) -> list[Site]:
     # By file and line, since a comprehension or a lambda is another function on the same line.
     by_line: dict[tuple[str, int], list[tuple[int, int, int]]] = defaultdict(list)
@@ -104,13 +112,13 @@ def _sites(
         if count and device in (None, recording.devices[account.device].name):
             frame = recording.site_of(account.stack)
             by_line[frame.filename, frame.line].append((nbytes, count, account.stack))
-    sites = [
+    largest = sorted(by_line, key=lambda line: (-sum(share[0] for share in by_line[line]), line))
+    return [
         Site(
             **recording.site_of(max(shares)[2])._asdict(),
             nbytes=sum(share[0] for share in shares),
             count=sum(share[1] for share in shares),
-            stack=recording.frames_of(max(shares)[2]),
+            stack=(frames_of or recording.frames_of)(max(shares)[2]),
         )
-        for shares in by_line.values()
+        for shares in map(by_line.__getitem__, largest)
     ]
-    return sorted(sites, key=lambda site: (-site.nbytes, site.filename, site.line))
