@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from mxstore.errors import FormatError
 from mxstore.formats.atomic import PathLike, replacing
-from mxstore.profiler.recording import NO_STACK, Cell, Growth, Process, Recording
+from mxstore.profiler.recording import MAX_TEXT, NO_STACK, Cell, Growth, Process, Recording
 
 Tables: TypeAlias = dict[str, Any]  # Recording's fields, with plain tuples or lists for rows.
 
@@ -69,7 +69,9 @@ def read_recording(path: PathLike) -> Recording:
             )
         data = opening + file.read()
     try:
-        recording = from_tables(json.loads(data))
+        document = json.loads(data)
+        _check_outline(document)
+        recording = from_tables(document)
         _check(recording)
     except KeyError as error:
         raise FormatError(f"{name} is a damaged profile: it has no {error} table") from None
@@ -116,6 +118,16 @@ def _is_of_job(path: Path, job: str) -> bool:
         return False
 
 
+def _check_outline(document: dict[str, Any]) -> None:
+    """Raises KeyError for a missing table, and ValueError for one that is not made of rows."""
+    if type(document["version"]) is not int or document["version"] != VERSION:
+        raise ValueError(f"its version is {document['version']!r:.40}")
+    for name in _ROW_TYPES:
+        rows = document[name]
+        if type(rows) is not list or any(type(row) is not list for row in rows):
+            raise ValueError(f"{name} is not a list of rows")
+
+
 def _check(recording: Recording) -> None:
     """Raises ValueError unless every value has its type and every index its row."""
     tables = to_tables(recording) | {"process": [recording.process]}
@@ -132,6 +144,8 @@ def _check(recording: Recording) -> None:
                     raise ValueError(f"{name} has a bad {field}: {value!r:.40}")
     if not (recording.frames and recording.stacks and recording.devices):
         raise ValueError("it has no frames, stacks or devices")
+    if any(len(device.name) > MAX_TEXT for device in recording.devices):
+        raise ValueError(f"a device's name has more than {MAX_TEXT:,} characters")
     if any(row.parent >= index != NO_STACK for index, row in enumerate(recording.stacks)):
         raise ValueError("a stack does not come after its parent")
     if any(len(point.sites) != len(point.site_bytes) for point in recording.points):

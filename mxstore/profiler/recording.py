@@ -6,10 +6,11 @@ Times are nanoseconds since the profile started, and sizes are bytes as requeste
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 NO_STACK = 0  # The first stack and the first frame stand for a thread with no Python stack.
+MAX_TEXT = 4096  # Characters of a name or a line that reports repeat for every row that uses it.
 
 
 class Process(NamedTuple):
@@ -192,6 +193,15 @@ class Recording:
             found.append(self.frames[self.stacks[stack].frame])
             stack = self.stacks[stack].parent
         return tuple(reversed(found))
+
+    def by_device(self) -> list[Recording]:
+        """For each device, this recording without the other devices' rows."""
+        names = ("accounts", "refusals", "points", "blocks", "cells")
+        parts: list[dict[str, Any]] = [{name: [] for name in names} for _ in self.devices]
+        for name in names:
+            for row in getattr(self, name):
+                parts[row.device][name].append(row)
+        return [replace(self, **part) for part in parts]
 
     def site_of(self, stack: int) -> Frame:
         return self.frames[self.stacks[stack].site]

@@ -87,6 +87,12 @@ def test_another_kind_of_file_is_named_for_what_it_is(load, data, words):
         (lambda document: document["accounts"][0].__setitem__(3, "many"), "bad total_bytes"),
         (lambda document: document["stacks"][1].__setitem__(0, 1), "after its parent"),
         (lambda document: document["points"][0][6].append(1), "differ in number"),
+        (lambda document: document.update(version=0), "version is 0"),
+        (lambda document: document.update(version=1.5), "version is 1.5"),
+        (lambda document: document.update(version="2"), "version is '2'"),
+        (lambda document: document.update(accounts={}), "accounts is not a list of rows"),
+        (lambda document: document.update(blocks=""), "blocks is not a list of rows"),
+        (lambda document: document["devices"][1].__setitem__(0, "x" * 4097), "more than 4,096"),
     ],
 )
 def test_damage_is_named(load, document, damage, words):

@@ -10,9 +10,12 @@ from typing import Any
 
 from mxstore.profiler.recording import NO_STACK, Frame, Point, Recording
 from mxstore.profiler.reports.findings import site_series
-from mxstore.profiler.reports.lines import LineKey, Lines, key_of, library_path
+from mxstore.profiler.reports.lines import LineKey, Lines, key_of
 from mxstore.profiler.reports.streams import lanes
+from mxstore.profiler.reports.unfolding import Unfolding
 from mxstore.text import printable
+
+FLAME_FRAMES = 5_000_000  # For each process.
 
 _COLOURED_LINES = 9
 _THINNEST_LAYER = 0.004  # Of the peak: about a pixel.
@@ -36,23 +39,25 @@ class LineTable:
 
     def __init__(self, lines: Lines) -> None:
         self.rows: list[list[str]] = []  # Location, source, function and full path.
-        self._lines = lines
+        self.lines = lines
         self._numbers: dict[LineKey, int] = {}
 
     def number(self, frame: Frame) -> int:
         number = self._numbers.setdefault(key_of(frame), len(self.rows))
         if number == len(self.rows):
-            texts = self._lines.location(frame), frame.source.strip(), frame.function
+            texts = self.lines.location(frame), frame.source.strip(), frame.function
             self.rows.append([clipped(text) for text in (*texts, frame.filename)])
         return number
 
 
-def device_charts(recording: Recording, device: int, table: LineTable) -> dict[str, Any]:
+def device_charts(
+    recording: Recording, device: int, stacks: Unfolding, table: LineTable
+) -> dict[str, Any]:
     return {
         "timeline": _timeline(recording, device, table),
         "flames": {
-            "outline": _flame(recording, device, table, outline=True),
-            "full": _flame(recording, device, table, outline=False),
+            "outline": _flame(recording, device, stacks, table, outline=True),
+            "full": _flame(recording, device, stacks, table, outline=False),
         },
         "pool": _pool(recording, device, table),
     }
@@ -109,10 +114,10 @@ def _timeline(recording: Recording, device: int, table: LineTable) -> dict[str, 
     points = [point for point in recording.points if point.device == device]
     if points and points[-1].time < recording.process.duration:
         points.append(points[-1]._replace(time=recording.process.duration))
-    series = site_series(recording, points)
     # Whatever held the peak gets a colour, then whatever else was large.
     peak = max(range(len(points)), key=lambda position: points[position].live_bytes, default=0)
     highest = points[peak].live_bytes if points else 0
+    series = site_series(recording, points, lambda held: 4 * held[peak] + max(held.values()))
     visible = [frame for frame in series if max(series[frame]) > _THINNEST_LAYER * highest]
     visible.sort(key=lambda frame: -(4 * series[frame][peak] + max(series[frame])))
     layers = [(rank, frame, series[frame]) for rank, frame in enumerate(visible[:_COLOURED_LINES])]
@@ -143,7 +148,7 @@ def _roughness(values: list[int]) -> float:
 
 
 def _flame(
-    recording: Recording, device: int, table: LineTable, *, outline: bool
+    recording: Recording, device: int, stacks: Unfolding, table: LineTable, *, outline: bool
 ) -> list[list[int]]:
     """Rows of parent, line, site and bytes. The first row is the root, and -1 stands for none.
 
@@ -155,12 +160,11 @@ def _flame(
     for account in recording.accounts:
         if account.device == device and account.device_peak_bytes:
             held[account.stack] += account.device_peak_bytes
-    libraries = {frame.filename for frame in recording.frames if library_path(frame.filename)}
     for stack, nbytes in held.most_common():
         site = recording.site_of(stack)
-        frames = list(recording.frames_of(stack)) or [site]
+        frames = list(stacks.frames_of(stack)) or [site]
         if outline:
-            frames = _outline(frames, site, libraries)
+            frames = _outline(frames, site, table.lines)
         call, owner = root, None
         root.nbytes += nbytes
         for frame in frames[:_FLAME_DEPTH]:
@@ -195,13 +199,13 @@ class _Call:
     callees: dict[LineKey, _Call] = field(default_factory=dict)
 
 
-def _outline(frames: list[Frame], site: Frame, libraries: set[str]) -> list[Frame]:
+def _outline(frames: list[Frame], site: Frame, lines: Lines) -> list[Frame]:
     """Drops what started the user's code, libraries' plumbing, and repeats of a line."""
-    start = next((at for at, frame in enumerate(frames) if frame.filename not in libraries), 0)
+    start = next((at for at, frame in enumerate(frames) if not lines.is_library(frame)), 0)
     kept = [
         frame
         for frame in frames[start:]
-        if frame == site or frame.filename not in libraries or not _is_plumbing(frame.function)
+        if frame == site or not lines.is_library(frame) or not _is_plumbing(frame.function)
     ]
     return [next(repeats) for _, repeats in groupby(kept, key_of)]
 

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import bisect
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, groupby, pairwise
 from typing import Literal, TypedDict
 
-from mxstore.profiler.recording import Cell, Frame, Point, Recording, Route
-from mxstore.profiler.reports.lines import Line, LineKey, Lines, key_of, library_path
+from mxstore.profiler.recording import Block, Cell, Frame, Point, Recording, Route
+from mxstore.profiler.reports.lines import Line, LineKey, Lines, key_of
 from mxstore.profiler.reports.wording import counted, format_seconds
 from mxstore.sizes import format_size
 from mxstore.text import printable
 
 _MIB = 1 << 20
+
+_MOST_SERIES = 256
 
 _LEAST_GROWTH = _MIB
 _WINDOWS = 8
@@ -54,24 +56,35 @@ def find(recordings: Sequence[Recording], lines: Lines) -> list[Finding]:
     return list(merged.values())
 
 
-def site_series(recording: Recording, points: Sequence[Point]) -> dict[Frame, list[int]]:
-    """Returns each line's bytes at each of `points`: 0 where it was not among the largest."""
+def site_series(
+    recording: Recording, points: Sequence[Point], weight: Callable[[Counter[int]], int]
+) -> dict[Frame, list[int]]:
+    """Returns lines' bytes at each of `points`: 0 where a line was not among the largest.
+
+    Of very many lines, it keeps those with the most `weight`, which takes bytes by position.
+    """
     frames: dict[LineKey, Frame] = {}
-    series: dict[Frame, list[int]] = defaultdict(lambda: [0] * len(points))
+    series: dict[Frame, Counter[int]] = defaultdict(Counter)
     for position, point in enumerate(points):
         for site, nbytes in zip(point.sites, point.site_bytes, strict=True):
             frame = recording.frames[site]
             series[frames.setdefault(key_of(frame), frame)][position] += nbytes
-    return dict(series)
+    kept = set(sorted(series, key=lambda frame: -weight(series[frame]))[:_MOST_SERIES])
+    return {
+        frame: [held.get(position, 0) for position in range(len(points))]
+        for frame, held in series.items()
+        if frame in kept
+    }
 
 
 def _growing_lines(recording: Recording, lines: Lines) -> Iterator[Finding]:
-    for index, device in enumerate(recording.devices):
-        points = [point for point in recording.points if point.device == index]
-        times = [point.time for point in points]
+    loops = _Loops(recording, lines)
+    for index, part in enumerate(recording.by_device()):
+        device, points = recording.devices[index], part.points
+        times = list(accumulate((point.time for point in points), max))  # Bisection needs order.
         in_use_since = next((point.time for point in points if point.live_bytes), 0)
         end = recording.process.duration
-        for frame, values in site_series(recording, points).items():
+        for frame, values in site_series(recording, points, len).items():
             most = max(values)
             if most < _LEAST_GROWTH:
                 continue
@@ -85,7 +98,7 @@ def _growing_lines(recording: Recording, lines: Lines) -> Iterator[Finding]:
             rises = [after - before for before, after in pairwise(floors)]
             if min(rises) < 0 or sum(map(bool, rises)) < _LEAST_RISES or not any(rises[-2:]):
                 continue
-            if sum(rises) < _LEAST_GROWTH or not _runs_in_a_loop(recording, index, key_of(frame)):
+            if sum(rises) < _LEAST_GROWTH or not loops.has(index, key_of(frame)):
                 continue
             grown, seconds = most - values[first], span / 1e9
             yield Finding(
@@ -111,29 +124,32 @@ def _floors(times: list[int], values: list[int]) -> list[int]:
     return [min(values[start : stop + 1]) for start, stop in pairwise(holding)]
 
 
-def _runs_in_a_loop(recording: Recording, device: int, line: LineKey) -> bool:
-    """False for a model being built or loaded, which no other line's allocations interrupt."""
-    own, others = [], []
-    for block in recording.blocks:
-        if block.device == device and key_of(recording.site_of(block.stack)) == line:
-            own.append(block)
-        else:
-            others.append(block.start)
-    if not own:
-        return True  # A multitude of blocks, each too small to have been kept.
-    first, last = min(block.start for block in own), max(block.start for block in own)
-    sizes = {block.nbytes for block in own if not 0 <= block.end <= last}
-    if sum(first < start < last for start in others) >= _WINDOWS:
-        return True
-    stacks = {block.stack for block in own}
-    constructs = all(_in_library_constructor(recording.frames_of(stack)) for stack in stacks)
-    return len(sizes) <= _MOST_SIZES_IN_A_LOOP and not constructs
+class _Loops:
+    """Tells which lines allocate in a loop."""
 
+    def __init__(self, recording: Recording, lines: Lines) -> None:
+        self._starts = sorted(block.start for block in recording.blocks)
+        self._blocks: dict[tuple[int, LineKey], list[Block]] = defaultdict(list)
+        for block in recording.blocks:
+            self._blocks[block.device, key_of(recording.site_of(block.stack))].append(block)
+        self._constructs = [False]  # For each stack, whether it is in a library's constructor.
+        for stack in recording.stacks[1:]:
+            frame = recording.frames[stack.frame]
+            is_constructor = frame.function.endswith("__init__") and lines.is_library(frame)
+            self._constructs.append(is_constructor or self._constructs[stack.parent])
 
-def _in_library_constructor(frames: Sequence[Frame]) -> bool:
-    return any(
-        frame.function.endswith("__init__") and library_path(frame.filename) for frame in frames
-    )
+    def has(self, device: int, line: LineKey) -> bool:
+        """False for a model being built or loaded, which no other line's allocations interrupt."""
+        own = self._blocks.get((device, line))
+        if not own:
+            return True  # A multitude of blocks, each too small to have been kept.
+        first, last = min(block.start for block in own), max(block.start for block in own)
+        between = bisect.bisect_left(self._starts, last) - bisect.bisect_right(self._starts, first)
+        if between - sum(first < block.start < last for block in own) >= _WINDOWS:
+            return True
+        sizes = {block.nbytes for block in own if not 0 <= block.end <= last}
+        constructs = all(self._constructs[block.stack] for block in own)
+        return len(sizes) <= _MOST_SIZES_IN_A_LOOP and not constructs
 
 
 def _fragmented_pools(recording: Recording, lines: Lines) -> Iterator[Finding]:

@@ -9,10 +9,17 @@ from string import Template
 from typing import Any
 
 from mxstore.profiler.recording import Frame, Recording
-from mxstore.profiler.reports.charts import LineTable, clipped, device_charts, process_charts
+from mxstore.profiler.reports.charts import (
+    FLAME_FRAMES,
+    LineTable,
+    clipped,
+    device_charts,
+    process_charts,
+)
 from mxstore.profiler.reports.lines import Lines
 from mxstore.profiler.reports.notices import SEPARATE_PEAKS, notices, tensors_of_resident
 from mxstore.profiler.reports.summary import ProcessSummary, Summary, summarize
+from mxstore.profiler.reports.unfolding import Unfolding
 
 _DATA_BYTES = 4_000_000  # plotly is nearly 5 MB, and the page is to stay under 10.
 _ROWS_PER_ORDER = 200
@@ -65,7 +72,8 @@ def page_data(recordings: Sequence[Recording]) -> dict[str, Any]:
     room = _DATA_BYTES - len(_embedded(data))
     for index in sorted(range(len(recordings)), key=lambda index: -processes[index]["peak_bytes"]):
         recording, process = recordings[index], processes[index]
-        devices = process["devices"]
+        devices, parts = process["devices"], recording.by_device()
+        stacks = Unfolding(recording, FLAME_FRAMES)
         for device in [
             None,
             *sorted(range(len(devices)), key=lambda at: -devices[at]["peak_bytes"]),
@@ -74,7 +82,7 @@ def page_data(recordings: Sequence[Recording]) -> dict[str, Any]:
             charts = (
                 process_charts(recording, table)
                 if device is None
-                else device_charts(recording, device, table)
+                else device_charts(parts[device], device, stacks, table)
             )
             room -= len(_embedded([charts, table.rows[known:]]))
             if room < 0:

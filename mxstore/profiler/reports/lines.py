@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias, TypedDict
 
-from mxstore.profiler.recording import Frame, Recording
+from mxstore.profiler.recording import MAX_TEXT, Frame, Recording
 from mxstore.text import printable
 
 # A comprehension or a lambda is another function on the same line, so the function is left out.
@@ -17,6 +17,7 @@ LineKey: TypeAlias = tuple[str, int, str]
 
 _LIBRARY_ROOT = re.compile(r".*/(?:site-packages|dist-packages|lib(?:64)?/python3\.[0-9]+t?)/")
 _OWN_PACKAGE = Path(__file__).parents[2]
+_LONGEST_ENDING = 32  # Parts of a path. Names that differ only before those are given whole.
 
 
 class Line(TypedDict):
@@ -44,20 +45,25 @@ class Lines:
     """Describes a job's frames, with file names as short as they can be without a mix-up."""
 
     def __init__(self, recordings: Sequence[Recording]) -> None:
-        filenames = {frame.filename for recording in recordings for frame in recording.frames}
-        self._names = {name: path for name in filenames if (path := library_path(name))}
-        self._names |= _distinct_endings(filenames - self._names.keys())
+        filenames = {frame.filename[:MAX_TEXT] for each in recordings for frame in each.frames}
+        names = {name: path for name in filenames if (path := library_path(name))}
+        self._libraries = set(names)
+        names |= _distinct_endings(filenames - self._libraries)
+        self._names = {filename: printable(name) for filename, name in names.items()}
+
+    def is_library(self, frame: Frame) -> bool:
+        return frame.filename[:MAX_TEXT] in self._libraries
 
     def location(self, frame: Frame) -> str:
-        name = printable(self._names[frame.filename])
+        name = self._names[frame.filename[:MAX_TEXT]]
         return f"{name}:{frame.line}" if frame.line else name
 
     def describe(self, frame: Frame) -> Line:
         return Line(
-            filename=frame.filename,
+            filename=frame.filename[:MAX_TEXT],
             line=frame.line,
-            function=frame.function,
-            source=frame.source.strip(),
+            function=frame.function[:MAX_TEXT],
+            source=frame.source[:MAX_TEXT].strip(),
             location=self.location(frame),
         )
 
@@ -77,4 +83,5 @@ def _endings(filename: str) -> list[str]:
         return [filename]
     parts = filename.split("/")
     fewest = 2 if parts[-1] in ("__init__.py", "__main__.py") else 1
-    return ["/".join(parts[-count:]) for count in range(fewest, len(parts) + 1)]
+    most = min(len(parts), _LONGEST_ENDING)
+    return ["/".join(parts[-count:]) for count in range(fewest, most + 1)]

@@ -136,8 +136,8 @@ class _ProcessTrace:
             )
 
     def _site(self, stack: int) -> dict[str, Any]:
-        frame = self._recording.site_of(stack)
-        return {"location": self._lines.location(frame), "source": printable(frame.source.strip())}
+        line = self._lines.describe(self._recording.site_of(stack))
+        return {"location": line["location"], "source": printable(line["source"])}
 
     def _span(
         self, category: str, name: str, start: int, end: int, thread: int, args: dict[str, Any]

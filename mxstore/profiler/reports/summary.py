@@ -13,10 +13,12 @@ from mxstore.profiler.recording import Frame, Recording
 from mxstore.profiler.reports.findings import Finding, find
 from mxstore.profiler.reports.lines import Line, LineKey, Lines, key_of
 from mxstore.profiler.reports.streams import StreamWork, stream_work
+from mxstore.profiler.reports.unfolding import Unfolding
 from mxstore.profiler.usage import peak_usage
 
 VERSION = 1
 RESIDENT_NOISE = 4 << 20
+STACK_FRAMES = 500_000  # For each process.
 
 
 class Holder(TypedDict):
@@ -121,7 +123,7 @@ def summarize(recordings: Sequence[Recording]) -> Summary:
 
 
 def _process(recording: Recording, lines: Lines) -> ProcessSummary:
-    process = recording.process
+    process, stacks = recording.process, Unfolding(recording, STACK_FRAMES)
     return ProcessSummary(
         pid=process.pid,
         parent_pid=process.parent_pid,
@@ -139,14 +141,14 @@ def _process(recording: Recording, lines: Lines) -> ProcessSummary:
                 name=device.name,
                 peak_bytes=device.peak_bytes,
                 peak_at_seconds=device.peak_time / 1e9,
-                peak_sites=_holders(recording, device.name, lines),
+                peak_sites=_holders(part, device.name, stacks, lines),
             )
-            for device in recording.devices
+            for device, part in zip(recording.devices, recording.by_device(), strict=True)
         ],
     )
 
 
-def _holders(recording: Recording, device: str, lines: Lines) -> list[Holder]:
+def _holders(recording: Recording, device: str, stacks: Unfolding, lines: Lines) -> list[Holder]:
     return [
         Holder(
             site=lines.describe(Frame(site.filename, site.line, site.function, site.source)),
@@ -154,7 +156,7 @@ def _holders(recording: Recording, device: str, lines: Lines) -> list[Holder]:
             count=site.count,
             stack=[lines.describe(frame) for frame in site.stack],
         )
-        for site in peak_usage(recording, device).sites
+        for site in peak_usage(recording, device, stacks.frames_of).sites
     ]
 
 

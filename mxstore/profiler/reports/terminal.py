@@ -21,6 +21,7 @@ from mxstore.profiler.reports.summary import (
     DevicePeak,
     ProcessSummary,
     Summary,
+    TransferTotals,
     summarize,
 )
 from mxstore.profiler.reports.wording import counted, format_seconds
@@ -252,9 +253,10 @@ def _blocks_by_line(
 
 
 def _transfers(summary: Summary) -> Iterator[RenderableType]:
-    transfers = summary["transfers"]
-    for direction in dict.fromkeys((row["source"], row["destination"]) for row in transfers):
-        rows = [row for row in transfers if (row["source"], row["destination"]) == direction]
+    directions: dict[tuple[str, str], list[TransferTotals]] = {}
+    for row in summary["transfers"]:
+        directions.setdefault((row["source"], row["destination"]), []).append(row)
+    for direction, rows in directions.items():
         nbytes, seconds = sum(row["bytes"] for row in rows), sum(row["seconds"] for row in rows)
         table = _table(3)
         for row in rows[:_ROWS]:
