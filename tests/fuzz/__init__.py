@@ -1,0 +1,1 @@
+"""Fuzz targets for everything that mxstore parses. `__main__.py` says how to run them."""
