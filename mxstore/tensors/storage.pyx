@@ -19,6 +19,11 @@ from mxstore.dtypes import as_dtype
 from mxstore.sizes import format_size
 from mxstore.tensors.layouts import as_shape, dense_strides
 
+
+cdef extern from "Python.h":
+    void PyObject_GC_UnTrack(void* op)
+
+
 cdef Gate gate = host.gate
 Py_INCREF(gate)  # Handles are freed until the very end of the process.
 cdef object HOST_NAME = "host"
@@ -180,6 +185,10 @@ def alloc(nbytes, device="host", *, alignment=64, zero=False, allocator=None):
         storage.own_alignment = boundary
     if storage.own_ptr == NULL:
         storage.block = allocate_block(place, size, boundary, zero, allocator)
+    else:
+        # It can only ever lead to the host and its pool, which never die, so it is in no cycle.
+        # Collections would visit each of a million live handles many times over.
+        PyObject_GC_UnTrack(<void*>storage)
     return storage
 
 

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 
@@ -128,3 +130,13 @@ def test_a_handle_comes_only_from_alloc():
         mxs.Storage()
     with pytest.raises(ValueError, match="freed"):
         bytes(mxs.Storage.__new__(mxs.Storage))
+
+
+def test_the_collector_skips_a_handle_on_the_hosts_pool_and_a_cycle_still_frees_it():
+    gc.collect()
+    before, cycle = mxs.stats().bytes_in_use, [mxs.alloc(1000)]
+    assert not gc.is_tracked(cycle[0])
+    cycle += [cycle[0].view("u1", 10), cycle]
+    del cycle
+    gc.collect()
+    assert mxs.stats().bytes_in_use == before
