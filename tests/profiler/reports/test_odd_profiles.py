@@ -76,7 +76,7 @@ def test_points_that_go_back_in_time_are_still_reported():
     job = Builder()
     stack = job.stack(1, "grow()")
     job.allocate(stack, peak=MIB, live=MIB)
-    for step, second in enumerate([20, 0, 9]):
+    for step, second in enumerate([30, 28, 25]):
         job.points.append(Point(0, second * SECOND, 0, 0, 0, [1], [(step + 1) * MIB]))
-    job.points.append(Point(0, 50 * SECOND, 1, 0, 0, [], []))
+    job.points.append(Point(0, 1000 * SECOND, 1, 0, 0, [], []))
     assert "grow()" in report_text([job.build()])
