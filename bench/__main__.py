@@ -23,6 +23,7 @@ QUESTIONS = {
     "cluster": "cluster",
     "cuda": "cuda",
     "vectorize": "vectorize",
+    "growth": "growth",
     "cores": "cores",
     "numpy": "numpy_programs",
     "torch": "torch_programs",
