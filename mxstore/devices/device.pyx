@@ -78,6 +78,16 @@ cdef class Device:
         """
         raise DeviceError(f"{type(self).__name__} must define copy_bytes")
 
+    def __reduce__(self):
+        """A device travels by name. Loading raises LookupError where none has that name."""
+        return device, (device(self).name,)
+
+    def __copy__(self):
+        return self
+
+    def __deepcopy__(self, memo):
+        return self
+
     def __str__(self):
         return str(self.name)
 

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import pytest
 from staged_device import StagedDevice, staged_platform
 
@@ -25,6 +28,19 @@ def test_what_is_not_a_name_is_refused(name):
 def test_a_device_that_was_never_initialised_is_refused():
     with pytest.raises(mxs.DeviceError, match="never set up"):
         mxs.alloc(1, mxs.Device.__new__(mxs.InterpreterDevice))
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_a_device_is_pickled_by_name_and_copied_as_itself(protocol):
+    for device in (mxs.device("host"), mxs.device("shared"), mxs.InterpreterDevice()):
+        assert pickle.loads(pickle.dumps(device, protocol)) is device
+        assert copy.copy(device) is copy.deepcopy(device) is device
+
+
+def test_loading_a_device_that_the_process_lacks_names_it(run_python):
+    device = mxs.InterpreterDevice()
+    process = run_python(f"import pickle; pickle.loads({pickle.dumps(device)!r})", check=False)
+    assert f"LookupError: unknown device '{device.name}'" in process.stderr
 
 
 def test_the_hosts_registry_is_the_public_one():
