@@ -21,7 +21,6 @@ except ImportError as error:
     ) from error
 
 from mxstore import dask_sizes
-from mxstore.devices.statistics import trim
 from mxstore.hooks.install import hold_hooks, release_hooks
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ __all__ = ["Plugin", "gather_profiles"]
 # Of the memory limit. With spilling and pausing off, the nanny still kills a worker at 0.95.
 LATEST_TRIM = 0.8
 
-dask_sizes.register_now(sizeof)
+dask_sizes.register(sizeof)  # A checkout or a zipped package has no entry point to do it.
 
 # Workers may share a plugin object, or a process with a copy each, so a plugin holds no state.
 _undo: dict[tuple[str, str], contextlib.ExitStack] = {}  # By plugin and worker.
@@ -63,7 +62,7 @@ class Plugin(WorkerPlugin):  # type: ignore[misc]
         self.teardown(worker)
         key = (self._id, worker.id)
         with contextlib.ExitStack() as undo:
-            undo.callback(trim)
+            undo.callback(_trim)
             undo.callback(release_hooks, key)
             hold_hooks(key)
             undo.callback(_MemoryGauge(worker).remove)
@@ -99,6 +98,17 @@ class Plugin(WorkerPlugin):  # type: ignore[misc]
                     _profiles.pop(self._id).stop()
 
 
+def _trim() -> None:
+    """Empties every cache that counts as resident: the shared and simulated devices' do too."""
+    # Late, because a worker that has only NumPy arrays and room to spare needs no devices.
+    from mxstore.devices.device import living_devices
+    from mxstore.devices.statistics import trim
+
+    for device in living_devices():
+        if device.addressable:
+            trim(device)
+
+
 class _MemoryGauge:
     """Stands in for the reading on which a worker decides to spill, to spill more, or to pause.
 
@@ -116,7 +126,7 @@ class _MemoryGauge:
     def __call__(self) -> int:
         resident: int = self._read()
         if self._active and self._is_high(resident):
-            trim()
+            _trim()
             resident = self._read()
         return resident
 

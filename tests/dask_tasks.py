@@ -30,7 +30,7 @@ def describe(tensor):
     return repr(tensor), tensor.strides, tensor.readonly, tensor.to("host").numpy().tobytes()
 
 
-async def squeeze(dask_worker, *, held, cached, room):
+async def squeeze(dask_worker, *, held, cached, room, device=None):
     """Has the worker check its memory, with its spill threshold `room` bytes above the bare use.
 
     It holds `held` bytes in results of 8 MiB. Returns its status, and how many of them it spilled.
@@ -42,7 +42,10 @@ async def squeeze(dask_worker, *, held, cached, room):
     keys = [f"held-{number}" for number in range(held // (8 * MIB))]
     try:
         dask_worker.data.update({key: hold(8 * MIB) for key in keys})
-        hold(cached)
+        if device is None:
+            hold(cached)
+        else:
+            mxs.copy(mxs.empty(cached, "u1", device), 1)
         manager.memory_limit = int((bare + room) / manager.memory_spill_fraction)
         await manager.memory_monitor(dask_worker)
         return dask_worker.status.name, sum(key in dask_worker.data.slow for key in keys)

@@ -112,6 +112,16 @@ def test_it_is_imported_on_first_use_and_hooks_nothing(run_python):
     assert run_python(code).stdout == "False False\nmxstore\nFalse\n"
 
 
+def test_a_worker_imports_neither_tensors_nor_the_copy_engine_for_the_plugin(run_python):
+    code = """
+        import sys, mxstore.dask
+        from dask.sizeof import sizeof
+        print({"mxstore.tensors", "mxstore.kernels", "mxstore.devices"} & set(sys.modules))
+        print(sizeof(mxstore.zeros(1000, "f8")))
+    """
+    assert run_python(code).stdout == "set()\n8000\n"
+
+
 @pytest.mark.parametrize("missing", ["dask", "distributed"])
 def test_without_dask_the_error_says_what_to_install(run_python, missing):
     code = f"""
@@ -248,6 +258,12 @@ def test_the_cache_makes_a_worker_neither_spill_nor_pause(client):
     assert without == ("paused", 4)
     client.register_plugin(Plugin())
     assert run_on(client, worker, tasks.squeeze, **squeeze) == ("running", 0)
+
+
+def test_nor_does_the_cache_of_a_simulated_device(client):
+    client.register_plugin(Plugin())
+    squeeze = {"held": 32 * MIB, "cached": 256 * MIB, "room": 96 * MIB, "device": "interpreter"}
+    assert run_on(client, addresses(client)[0], tasks.squeeze, **squeeze) == ("running", 0)
 
 
 def test_a_worker_that_must_spill_stops_when_it_has_room(client):
