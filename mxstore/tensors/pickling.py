@@ -27,14 +27,16 @@ MAX_KEPT_ALIGNMENT = 4096  # A borrowed block's alignment is only that of its ad
 
 def reduce_tensor(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
     layout = tensor.layout or tuple(reversed(range(tensor.ndim)))
-    data = _payload(tensor.to("host", layout=layout).numpy().transpose(layout[::-1]), protocol)
+    in_place = tensor.device.is_host and tensor.layout is not None
+    dense = tensor if in_place else tensor.to("host", layout=layout)
+    data = _payload(dense.numpy().transpose(layout[::-1]), protocol)
     fields = (data, tensor.device.name, tensor.readonly, tensor.dtype, tensor.shape, layout)
     return restore_tensor, (VERSION, *fields)
 
 
 def reduce_storage(storage: Storage, protocol: int) -> tuple[Any, ...]:
     content = astensor(storage)
-    data = _payload(content.to("host").numpy(), protocol)
+    data = _payload((content if storage.device.is_host else content.to("host")).numpy(), protocol)
     fields = (data, storage.device.name, content.readonly, storage.nbytes, _kept(storage))
     return restore_storage, (VERSION, *fields)
 
@@ -54,7 +56,7 @@ def restore_storage(version: int, *fields: Any) -> Storage:
     data, place, readonly, nbytes, alignment = fields
     content, device = astensor(_bytes_in(data, nbytes, readonly, "storage")), _find(place)
     shared = content.storage
-    if device.is_host and shared.alignment >= alignment and content.readonly == readonly:
+    if device is shared.device and shared.alignment >= alignment and content.readonly == readonly:
         return shared
     filled = _filled(content, device, alignment)
     if readonly:  # Only borrowed memory can be, and that is on the host.

@@ -366,3 +366,12 @@ def test_stored_pickles_of_version_1_open(protocol):
         assert tensor.readonly == (name == "read-only")
         assert tensor.device.name == ("interpreter:0" if name == "on a device" else "host")
     assert stored["bfloat16, F"].strides == (2, 4)
+
+
+def test_shared_memory_goes_out_of_band_without_a_copy_and_keeps_its_device():
+    tensor = mxs.zeros(100, "f4", "shared")
+    for value in (tensor, tensor.storage):
+        buffers = []
+        stored = pickle.dumps(value, 5, buffer_callback=buffers.append)
+        assert np.frombuffer(buffers[0], "u1").ctypes.data == tensor.ptr
+        assert pickle.loads(stored, buffers=buffers).device is tensor.device
