@@ -390,6 +390,7 @@ def fail_inherited_tasks():
     pauses.clear()
     for queue in list(busy):
         for task in (<Queue>queue).pending:
+            task.on_done = None  # It reports to the parent's profiles, whose locks may be held.
             if not atomic_load(&task.done) and (task.operands or task.work is not None):
                 task.error = DeviceError("it was still queued when this process was forked")
                 failures.append(task)

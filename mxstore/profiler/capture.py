@@ -57,19 +57,16 @@ class Capture:
         self._complained = False
 
     def start(self) -> None:
-        try:
-            start_watching(self._recorder, hooks=True)
-            observers.append(self._activities.observe)
-            refusal_handlers.append(self._on_refusal)
-            for name, target in (("sampler", self._sampler.run), ("profile", self._attend)):
-                thread = threading.Thread(target=target, name=f"mxstore-{name}", daemon=True)
-                thread.start()
-                self._threads.append(thread)
-            if self.path is not None and not self._is_child:
-                write_tables(self.path, self.tables())
-        except BaseException:
-            self.abandon()
-            raise
+        """If it raises, the caller must `abandon` it."""
+        start_watching(self._recorder, hooks=True)
+        observers.append(self._activities.observe)
+        refusal_handlers.append(self._on_refusal)
+        for name, target in (("sampler", self._sampler.run), ("profile", self._attend)):
+            thread = threading.Thread(target=target, name=f"mxstore-{name}", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        if self.path is not None and not self._is_child:
+            write_tables(self.path, self.tables())
 
     def stop(self) -> Tables:
         """Ends the recording and returns it. It is not saved."""

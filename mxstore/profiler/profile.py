@@ -128,9 +128,14 @@ class Profile:
     def _begin(self, *, is_child: bool) -> None:
         path = child_path(self._path, os.getpid()) if self._path and is_child else self._path
         capture = Capture(path, self._job, is_child=is_child, on_wake=lifecycle.terminate_if_asked)
-        capture.start()
-        self._capture = capture
-        lifecycle.track(self, has_file=path is not None)
+        try:
+            # Tracked first, or a child that is forked meanwhile would go on with this capture.
+            self._capture = capture
+            lifecycle.track(self, has_file=path is not None)
+            capture.start()
+        except BaseException:
+            self._let_go()
+            raise
 
     def _end(self, save: Callable[[Capture], None]) -> None:
         capture = self._capture
@@ -140,17 +145,20 @@ class Profile:
             self._recording = from_tables(capture.stop())
             save(capture)
         finally:
-            self._capture = None
-            lifecycle.forget(self)
+            self._let_go()
+
+    def _let_go(self) -> None:
+        if self._capture is not None:
+            self._capture.abandon()
+        self._capture = None
+        lifecycle.forget(self)
 
     def _finish(self) -> None:
         self._end(Capture.save_or_warn)
 
     def _restart_in_child(self) -> None:
         if self._capture is not None:
-            self._capture.abandon()
-            self._capture = None
-            lifecycle.forget(self)
+            self._let_go()
             self._begin(is_child=True)
 
 
