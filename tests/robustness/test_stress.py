@@ -1,0 +1,45 @@
+"""A few seconds of `stress.py`, and proof that its checks can fail."""
+
+import textwrap
+
+import pytest
+
+
+def stress(run_python, seconds, sabotage="", **options):
+    return run_python(
+        "import sys\nimport mxstore as mxs\nfrom robustness import stress\n"
+        + textwrap.dedent(sabotage)
+        + f"\nsys.argv[1:] = ['--seconds', '{seconds}', '--seed', '1']\nstress.main()",
+        **options,
+    )
+
+
+def test_blocks_stay_intact_and_resident_memory_flat(run_python):
+    finished = stress(run_python, 4)
+    assert finished.stderr == ""
+    assert "resident, less live blocks" in finished.stdout
+
+
+SABOTAGE = {
+    "was damaged": """
+        def overwrite(self, rng):
+            mxs.copy(self.parcels()[0].holder, 0)
+        stress.Stress.trim = overwrite
+    """,
+    "blocks leaked": """
+        kept = []
+        stress.Stress.trim = lambda self, rng: kept or kept.append(mxs.alloc(1))
+        stress.LEAST_ROUNDS = 1
+    """,
+    "resident memory grew": """
+        kept, run_round = [], stress.Stress.round
+        stress.Stress.round = lambda *given: (kept.append(b"x" * (32 << 20)), run_round(*given))
+        stress.LEAST_ROUNDS = 3
+    """,
+}
+
+
+@pytest.mark.parametrize("complaint", SABOTAGE)
+def test_the_run_notices(run_python, complaint):
+    failed = stress(run_python, 0, SABOTAGE[complaint], check=False)
+    assert failed.returncode == 1 and complaint in failed.stderr
