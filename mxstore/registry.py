@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from types import NoneType
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from mxstore.system.forks import registry_lock
+from mxstore.system.interrupts import despite_interrupts
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
@@ -19,9 +22,14 @@ class Registration:
     def __init__(self, undo: Callable[[], None]) -> None:
         self._undo = undo
 
-    def __enter__(self) -> None:
-        return None
+    if TYPE_CHECKING:
 
+        def __enter__(self) -> None: ...
+
+    else:
+        __enter__ = NoneType  # Ctrl-C could end a Python function, and `__exit__` would not run.
+
+    @despite_interrupts
     def __exit__(self, *exception: object) -> None:
         self._undo()
 
@@ -40,20 +48,27 @@ class Registry(Generic[Key, Value]):
     ) -> None:
         self._kind = kind
         self._describe = describe
-        self._on_change = on_change
+        self._on_change = despite_interrupts(on_change)
         self._entries: dict[Key, Value] = {}
 
     def register(self, key: Key, value: Value, *, replace: bool = False) -> Registration:
-        with lock:
-            earlier = self._entries.get(key)
-            if earlier is not None and not replace:
-                raise ValueError(
-                    f"{self._kind} {self._describe(key)} is already registered, as {earlier!r}; "
-                    "pass replace=True to take its place"
-                )
-            self._entries[key] = value
-            self._on_change()
-        return Registration(lambda: self._restore(key, value, earlier))
+        undo = None
+        try:
+            with lock:
+                earlier = self._entries.get(key)
+                if earlier is not None and not replace:
+                    raise ValueError(
+                        f"{self._kind} {self._describe(key)} is already registered, "
+                        f"as {earlier!r}; pass replace=True to take its place"
+                    )
+                undo = functools.partial(self._restore, key, value, earlier)
+                self._entries[key] = value
+                self._on_change()
+            return Registration(undo)
+        except BaseException:
+            if undo is not None:
+                undo()
+            raise
 
     def unregister(self, key: Key) -> None:
         with lock:
