@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import stat
 from collections.abc import Iterator
@@ -46,8 +47,8 @@ def check_writable(path: PathLike) -> None:
 
 def check_creatable(target: str, name: str) -> None:
     """Raises OSError, naming `name`, unless a file can be made in the directory of `target`."""
-    with _create_beside(target, name, 0o600) as file:
-        os.unlink(file.name)
+    with _temporary_beside(target) as temporary, _create(temporary, name, 0o600):
+        os.unlink(temporary)
 
 
 @contextlib.contextmanager
@@ -62,9 +63,8 @@ def _naming(name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _renaming(target: str, name: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
-    file = _create_beside(target, name, 0o666 if old is None else 0o600)
-    try:
-        with file:
+    with _temporary_beside(target) as temporary:
+        with _create(temporary, name, 0o666 if old is None else 0o600) as file:
             if old is not None:
                 _copy_access(old, file.fileno())
             yield file
@@ -73,13 +73,9 @@ def _renaming(target: str, name: str, old: os.stat_result | None) -> Iterator[Bi
                 file.flush()
                 os.fsync(file.fileno())
         try:
-            os.replace(file.name, target)
+            os.replace(temporary, target)
         except OSError as error:
             raise OSError(error.errno, error.strerror, name) from None
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(file.name)
-        raise
 
 
 def existing(name: str) -> os.stat_result | None:
@@ -98,14 +94,25 @@ def existing(name: str) -> os.stat_result | None:
     return old
 
 
-def _create_beside(target: str, name: str, mode: int) -> BinaryIO:
+@contextlib.contextmanager
+def _temporary_beside(target: str) -> Iterator[str]:
+    """Yields a name, not a file: Ctrl-C can come once a file exists and before `open` returns."""
     # Not tempfile: its files ignore the umask, which cannot be read without changing it.
     directory = os.path.dirname(target) or os.curdir
     temporary = os.path.join(directory, f".mxstore-{os.urandom(8).hex()}.tmp")
     try:
-        return open(temporary, "xb", opener=lambda path, flags: os.open(path, flags, mode))
+        yield temporary
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def _create(temporary: str, name: str, mode: int) -> BinaryIO:
+    try:
+        return open(temporary, "xb", opener=functools.partial(os.open, mode=mode))
     except OSError as error:
-        reason = f"{error.strerror} (cannot create a file in {directory})"
+        reason = f"{error.strerror} (cannot create a file in {os.path.dirname(temporary)})"
         raise OSError(error.errno, reason, name) from None
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import os
 import stat
 import struct
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, BinaryIO
 
 from mxstore.formats import npy
@@ -42,7 +43,7 @@ def write_npz(
     headers = {name: npy.make_header(name, tensor) for name, tensor in tensors.items()}
     done, total = 0, sum(tensor.nbytes for tensor in tensors.values())
     progress(done, total)
-    with replacing(path) as file:
+    with replacing(path) as file, _unmasking_interrupts():
         sink = file if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else _Unseekable(file)
         with zipfile.ZipFile(sink, "w") as archive:
             archive.comment = comment
@@ -53,6 +54,17 @@ def write_npz(
                     write_entries(member, entries, tensors, continuing(progress, done, total))
                 info.extra = b""  # The directory needs no padding.
                 done += tensors[name].nbytes
+
+
+@contextlib.contextmanager
+def _unmasking_interrupts() -> Iterator[None]:
+    """After Ctrl-C as a member opens or closes, zipfile complains that the member is open."""
+    try:
+        yield
+    except ValueError as error:
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
 
 
 def _aligned_member(name: str, offset: int) -> zipfile.ZipInfo:

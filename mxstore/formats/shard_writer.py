@@ -20,6 +20,7 @@ from mxstore.formats.atomic import check_creatable, existing, superseding
 from mxstore.formats.pieces import Progress
 from mxstore.formats.sources import continuing, total_bytes
 from mxstore.formats.writer import write_entries
+from mxstore.system.interrupts import despite_interrupts
 from mxstore.tensors.tensor import Tensor
 
 DEFAULT_SHARD_BYTES = 5 * 10**9
@@ -54,7 +55,11 @@ def write_shards(
         except BaseException:
             checkpoint.remove(checkpoint.drafts)
             raise
-        checkpoint.switch_over(folder, replaced, reserved)
+        try:
+            checkpoint.switch_over(folder, replaced, reserved)
+        except KeyboardInterrupt:
+            checkpoint.remove_unnamed(set(checkpoint.drafts), reserved)
+            raise
 
 
 def _split(tensors: Mapping[str, Tensor], max_bytes: int) -> list[dict[str, Tensor]]:
@@ -126,9 +131,13 @@ class _Checkpoint:
                         os.link(self.path_of(draft), self.path_of(name))
                     self._write_index(self.usual, folder)
         finally:
-            # Ask the file: an interruption may come just before a rename, or just after.
-            with contextlib.suppress(OSError):
-                self.remove(disposable - reserved - index.shards_named_by(self.path))
+            self.remove_unnamed(disposable, reserved)
+
+    @despite_interrupts
+    def remove_unnamed(self, shards: set[str], reserved: set[str]) -> None:
+        # Ask the file: an interruption may come just before a rename, or just after.
+        with contextlib.suppress(OSError):
+            self.remove(shards - reserved - index.shards_named_by(self.path))
 
     def remove(self, shards: Iterable[str]) -> None:
         for shard in shards:
@@ -160,6 +169,9 @@ def _locked(folder: str) -> Iterator[int]:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield descriptor
     finally:
-        with contextlib.suppress(OSError):  # Closing would not do, if a child was forked meanwhile.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
+        try:
+            # Closing would not do, if a child was forked meanwhile.
+            with contextlib.suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+        finally:
+            os.close(descriptor)
