@@ -5,6 +5,7 @@ from __future__ import annotations
 from mxstore.hooks.numpy_hook import NumpyHook
 from mxstore.hooks.torch_hook import TorchHook
 from mxstore.registry import lock
+from mxstore.system.interrupts import despite_interrupts
 
 _numpy = NumpyHook()
 _torch = TorchHook()
@@ -25,6 +26,7 @@ def install(*, numpy: bool = True, torch: bool | None = None) -> None:
     _set(_INSTALL, numpy=numpy, torch=torch is None or torch)
 
 
+@despite_interrupts
 def uninstall() -> None:
     """Undoes `install()`. Arrays and tensors that were made meanwhile stay valid."""
     release_hooks(_INSTALL)

@@ -10,6 +10,7 @@ from mxstore.errors import OutOfMemoryError
 from mxstore.hooks.budget import Budget
 from mxstore.hooks.scope import start_watching, stop_watching
 from mxstore.sizes import Size, format_size, parse_size
+from mxstore.system.interrupts import despite_interrupts
 
 
 class Limit:
@@ -21,12 +22,13 @@ class Limit:
     def __enter__(self) -> None:
         budget = Budget(self._device.gate, self._nbytes)
         start_watching(budget, hooks=self._device is find_device("host"))
-        self._budgets.append(budget)
+        self._budgets += [budget]  # Ctrl-C can come after a call, but not after this.
 
+    @despite_interrupts
     def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:
         stop_watching(self._budgets[-1])
         self.explain(exception)
-        self._budgets.pop()
+        del self._budgets[-1]
 
     def explain(self, exception: BaseException | None) -> None:
         """Names the limit in a MemoryError of NumPy's, which has no way to know of it."""

@@ -30,11 +30,13 @@ class NumpyHook:
 
     def _choose_capsule(self) -> None:
         shared = numpy_handler.shared_capsule()
-        numpy_handler.point(shared, True)
-        if contextvars.Context().run(_new_arrays_are_ours):
-            self._capsule, self._covers_all_threads = shared, True
-            return
-        numpy_handler.point(shared, False)
+        try:
+            numpy_handler.point(shared, True)
+            if contextvars.Context().run(_new_arrays_are_ours):
+                self._capsule, self._covers_all_threads = shared, True
+                return
+        finally:
+            numpy_handler.point(shared, False)
         self._capsule = numpy_handler.private_capsule()
         warnings.warn(
             f"mxstore cannot reach every thread of NumPy {np.__version__}: only arrays made on "

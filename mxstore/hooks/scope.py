@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mxstore.allocators.watchers import Watcher
 from mxstore.hooks.install import hold_hooks, release_hooks
+from mxstore.system.interrupts import despite_interrupts
 
 
 def start_watching(watcher: Watcher, *, hooks: bool) -> None:
@@ -16,6 +17,7 @@ def start_watching(watcher: Watcher, *, hooks: bool) -> None:
         raise
 
 
+@despite_interrupts
 def stop_watching(watcher: Watcher) -> None:
     watcher.stop()
     release_hooks(watcher)

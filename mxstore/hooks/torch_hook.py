@@ -44,7 +44,11 @@ class TorchHook:
     def attach_when_imported(self) -> None:
         if self._wanted and self._shim is None and not self._waiting and not self._gave_up:
             self._waiting = True
-            when_imported("torch", self._on_import)
+            try:
+                when_imported("torch", self._on_import)
+            except BaseException:
+                self._waiting = False
+                raise
 
     def _on_import(self) -> None:
         self._waiting = False

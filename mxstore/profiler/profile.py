@@ -16,6 +16,7 @@ from mxstore.profiler import lifecycle, usage
 from mxstore.profiler.capture import Capture
 from mxstore.profiler.file import child_path, from_tables, read_recording, to_tables, write_tables
 from mxstore.profiler.recording import Recording
+from mxstore.system.interrupts import despite_interrupts
 
 
 class Profile:
@@ -37,6 +38,7 @@ class Profile:
         self._begin(is_child=False)
         return self
 
+    @despite_interrupts
     def stop(self) -> None:
         """Stops recording, and saves the profile if it has a path. A second call does nothing."""
         self._end(Capture.save)
@@ -44,6 +46,7 @@ class Profile:
     def __enter__(self) -> Profile:  # noqa: PYI034
         return self.start()
 
+    @despite_interrupts
     def __exit__(self, kind: object, exception: object, traceback: object) -> None:
         if exception is None:
             self.stop()
@@ -142,11 +145,16 @@ class Profile:
         if capture is None:
             return
         try:
-            self._recording = from_tables(capture.stop())
-            save(capture)
+            self._conclude(capture, save)
         finally:
             self._let_go()
 
+    @despite_interrupts
+    def _conclude(self, capture: Capture, save: Callable[[Capture], None]) -> None:
+        self._recording = from_tables(capture.stop())
+        save(capture)
+
+    @despite_interrupts
     def _let_go(self) -> None:
         if self._capture is not None:
             self._capture.abandon()

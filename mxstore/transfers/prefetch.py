@@ -19,6 +19,7 @@ from mxstore.devices.device import device as find_device
 from mxstore.devices.streams import Event
 from mxstore.dtypes import as_float_dtype
 from mxstore.errors import DeviceError
+from mxstore.system.interrupts import despite_interrupts
 from mxstore.tensors.tensor import Tensor
 from mxstore.transfers.transfer import cast_for, map_arrays
 
@@ -63,21 +64,26 @@ class _Pipeline:
 
     def consume(self) -> Generator[Any, None, None]:
         producer = threading.Thread(target=self._produce, name="mxstore-prefetch", daemon=True)
-        producer.start()
         pid = os.getpid()
         try:
+            producer.start()
             # Through a list, so that this frame does not hold the batch while the caller does.
             while batch := self._take():
                 yield batch.pop()
                 if os.getpid() != pid:
                     raise DeviceError("a prefetch cannot go on in a forked child: start a new one")
         finally:
-            self._stopped = True
-            if os.getpid() == pid and not sys.is_finalizing():  # Else the thread runs no more.
-                self._room.put(None)
-                if producer is not threading.current_thread():  # The collector runs on any thread.
-                    producer.join(_PATIENCE_SECONDS)
-                self._discard()
+            self._stop(producer, pid)
+
+    @despite_interrupts
+    def _stop(self, producer: threading.Thread, pid: int) -> None:
+        self._stopped = True
+        if os.getpid() == pid and not sys.is_finalizing():  # Else the thread runs no more.
+            self._room.put(None)
+            # The collector runs on any thread.
+            if producer.is_alive() and producer is not threading.current_thread():
+                producer.join(_PATIENCE_SECONDS)
+            self._discard()
 
     def _take(self) -> list[Any]:
         item = self._ready.get()
