@@ -40,9 +40,11 @@ import os
 import sys
 import threading
 import weakref
+from contextlib import ContextDecorator
 
 from mxstore.devices.queues import close as close_queues, idle_handlers
 from mxstore.errors import DeviceError, RaceError
+from mxstore.tracebacks import release_frames
 
 cnp.import_array()
 
@@ -125,15 +127,20 @@ cdef int commit(
         clock = merged(clock, rival)
         waits.append(rival)
     task.after += tuple(waits)
-    push(queue, task)
+    # The worker's pointer is no reference, so nothing may fail between the push and these.
+    busy[queue] = None
+    queue.pending.append(task)
+    try:
+        push(queue, task)
+    except BaseException:
+        del queue.pending[-1]
+        raise
     last_serial += 1
     task.serial = last_serial
     task.queue = queue
     task.operands = operands
     task.clock = queue.clock = clock
-    queue.pending.append(task)
     queue.last = task
-    busy[queue] = None
     for _, device in operands:
         queue.last_on[(<Device>device).name] = task
     for access in accesses:
@@ -177,23 +184,34 @@ cdef owner_of(array):
     return owner_of(owner) if isinstance(owner, cnp.ndarray) else owner
 
 
-def pause(Queue queue not None, str label):
-    """Holds back whatever is queued from now on, until `resume` is given the result."""
-    cdef Task task = Task(label)
-    task.after = (Task(label),)
-    pauses[task] = threading.get_ident()
-    try:
-        submit(queue, task)
-    except BaseException:
-        resume(task)
-        raise
-    return task
+class Pause(ContextDecorator):
+    """Holds back what is queued inside its `with` block. Ctrl-C cannot skip compiled code."""
+
+    def __init__(self, Queue queue not None, str label):
+        self.queue = queue
+        self.label = label
+        self.holds = []
+
+    def __enter__(self):
+        cdef Task task = Task(self.label)
+        task.after = (Task(self.label),)
+        try:
+            pauses[task] = threading.get_ident()
+            submit(self.queue, task)
+            self.holds.append(task)
+        except BaseException:
+            resume(task)
+            raise
+
+    def __exit__(self, kind, error, traceback):
+        resume(self.holds.pop())
 
 
-def resume(Task task not None):
+cdef int resume(Task task) except -1:
     pauses.pop(task, None)
     for latch in task.after[:1]:
         complete(latch)
+    return 0
 
 
 # Clocks
@@ -317,6 +335,7 @@ def wait(list tasks):
 cdef int raise_failure(list failed) except -1:
     cdef Task task = failed[0]
     cause = task.error
+    release_frames(cause)
     for each in failed:
         (<Task>each).error = None
     if isinstance(cause, RaceError):

@@ -7,7 +7,7 @@ import functools
 import itertools
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -108,17 +108,12 @@ class Stream:
         """Waits for everything queued so far. Raises DeviceError if any of it failed."""
         self.record().synchronize()
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self) -> contextlib.AbstractContextManager[None]:
         """In a `with` block, holds back the work that is queued inside it.
 
         If this thread waits for that work meanwhile, it gets a DeviceError rather than hang.
         """
-        hold = ordering.pause(self._queue, f"at {_users_line()}")
-        try:
-            yield
-        finally:
-            ordering.resume(hold)
+        return ordering.Pause(self._queue, f"at {_users_line()}")
 
     def __repr__(self) -> str:
         return f"<Stream: {self._queue.name}>"

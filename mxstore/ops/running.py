@@ -21,6 +21,7 @@ from mxstore.ops.kernel import takes_weak
 from mxstore.ops.registry import get
 from mxstore.tensors.convert import astensor
 from mxstore.tensors.tensor import Tensor, array_on, empty
+from mxstore.tracebacks import release_frames
 
 
 def run(
@@ -43,6 +44,17 @@ def run(
     >>> run("sum", {"x": np.ones((2, 3))}, {"axis": 1})["out"].numpy().tolist()
     [3.0, 3.0]
     """
+    try:
+        return _run(op_type, inputs, attrs, stream)
+    except BaseException as error:
+        del inputs
+        release_frames(error)
+        raise
+
+
+def _run(
+    op_type: str, inputs: Mapping[str, Any], attrs: Attrs | None, stream: Stream | None
+) -> dict[str, Any]:
     factory = get(op_type)
     if not isinstance(inputs, Mapping) or not isinstance(attrs, (Mapping, type(None))):
         raise TypeError("inputs and attrs are mappings from names, such as {'x': tensor}")

@@ -9,6 +9,7 @@ from mxstore.tensors.tensor cimport Tensor, copy_tensor
 
 from mxstore.tensors.convert import astensor
 from mxstore.tensors.tensor import broadcast
+from mxstore.tracebacks import release_frames
 from mxstore.transfers.scaling import scaling
 
 cnp.import_array()
@@ -45,7 +46,12 @@ def copy(dst, src, *, scale=None, offset=None, stream=None):
             source = broadcast(source, extra + shape).reshape(shape)
         except ValueError:
             raise ValueError(f"cannot copy shape {source.shape} into shape {shape}") from None
-    copy_tensor(target, source, stream, scaling(target, source, scale, offset) if scales else None)
+    try:
+        adapt = scaling(target, source, scale, offset) if scales else None
+        copy_tensor(target, source, stream, adapt)
+    except BaseException as error:
+        release_frames(error)
+        raise
 
 
 cdef inline bint are_plain_and_alike(dst, src) noexcept:

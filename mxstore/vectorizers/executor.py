@@ -51,8 +51,11 @@ def execute(
                     same = result.shape == target.shape
                     copy_array(target, result if same else np.broadcast_to(result, target.shape))
 
-    scratches = [_scratch(nbytes, device) for _ in range(plan.threads)]
-    _in_parallel(work, scratches, iter(range(0, size, plan.rows)))
+    try:
+        scratches = [_scratch(nbytes, device) for _ in range(plan.threads)]
+        _in_parallel(work, scratches, iter(range(0, size, plan.rows)))
+    finally:
+        stacked = folded = []  # A traceback keeps `work`, and so all that it closes over.
 
 
 def _scratch(nbytes: int, device: Device) -> Array:
@@ -88,6 +91,8 @@ def _in_parallel(
                 helper.start()
                 helpers.append(helper)
         guarded(scratches[0])
+    except BaseException as error:
+        failures.append(error)  # Or the helpers would do the whole batch first.
     finally:
         for helper in helpers:
             helper.join()

@@ -17,6 +17,7 @@ from mxstore.devices.device import device as find_device
 from mxstore.ops.base import Spec
 from mxstore.ops.running import common_device, in_order
 from mxstore.tensors.tensor import Tensor, array_on, empty
+from mxstore.tracebacks import release_frames
 from mxstore.transfers.trees import flatten
 from mxstore.vectorizers.batching import batch, rule_for
 from mxstore.vectorizers.capture import capture
@@ -76,9 +77,16 @@ class Vectorized:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arguments = Arguments(self._fn, self._in_axes, args, kwargs)
+        try:
+            return self._run(Arguments(self._fn, self._in_axes, args, kwargs))
+        except BaseException as error:
+            del args, kwargs
+            release_frames(error)
+            raise
+
+    def _run(self, arguments: Arguments) -> Any:
         with self._traced(arguments) as traced:
-            self._report_loops(traced)
+            self._report_loops(traced, stacklevel=4)
             nested = _is_nested(traced, arguments)
             if nested:
                 values = _inline(traced)
@@ -113,7 +121,7 @@ class Vectorized:
         """Returns the program that a call with these arguments would run, and its planned bytes."""
         arguments = Arguments(self._fn, self._in_axes, args, kwargs)
         with self._traced(arguments) as traced:
-            self._report_loops(traced)
+            self._report_loops(traced, stacklevel=3)
             if _is_nested(traced, arguments):
                 raise TypeError("explain works on arrays: call it on the outermost function")
             title = f"{self._name} on {_device_of(traced, arguments).name}"
@@ -140,7 +148,7 @@ class Vectorized:
                 self._checked.append(program)
             yield traced
 
-    def _report_loops(self, traced: Trace) -> None:
+    def _report_loops(self, traced: Trace, *, stacklevel: int) -> None:
         for node in traced.nodes:
             if traced.varying not in node.scopes or node.factory is None or rule_for(node):
                 continue
@@ -149,7 +157,7 @@ class Vectorized:
                 raise LookupError(f"{problem}, and strict=True allows no loop")
             # An inner vectorize has already warned of its loops.
             if node.op_type not in self._warned and not isinstance(node.factory, Loop):
-                warnings.warn(f"{problem}, so it runs in a loop", RuntimeWarning, stacklevel=3)
+                warnings.warn(f"{problem}, so it runs in a loop", RuntimeWarning, stacklevel)
                 self._warned.add(node.op_type)
 
 
