@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -22,13 +23,13 @@ CPYTHONS_OWN = "SystemError: deallocated bytearray object has exported buffers\n
 
 # For each fault, operations that must raise on the host. Were it not to bite, all would pass.
 VICTIMS = {
+    "Ctrl-C": [*SAVES, "prefetch", "streams", "vectorize", "profile", "install", "limit"],
     "allocations": ["storage", "pickling", "to", "prefetch", "shaped", "ops", "vectorize"],
     "malloc": ["allocators", "profile", "streams"],
     "address space": ["storage", "pickling", "load x.npz", "vectorize"],
     "threads": ["prefetch", "profile", "streams", "launch"],
     "full disk": [*SAVES, "profile_to_file"],
     "file size": [*SAVES, "profile_to_file"],
-    "Ctrl-C": [*SAVES, "prefetch", "streams", "vectorize", "profile", "install", "limit"],
 }
 
 
@@ -43,7 +44,7 @@ def preload(tmp_path_factory):
     return {"LD_PRELOAD": str(library), "OPENBLAS_NUM_THREADS": "1", "MXSTORE_TEST_GPU": "0"}
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def sweep(preload):
     """It has no time limit, which a busy machine could pass: each trial has its own."""
 
@@ -62,9 +63,21 @@ def sweep(preload):
     return run
 
 
+@pytest.fixture(scope="module")
+def sweeps(request, sweep):
+    """Those of the selected tests, two at a time."""
+    items = [
+        item for item in request.session.items if "sweeps" in getattr(item, "fixturenames", ())
+    ]
+    faults = [item.callspec.params["fault"] for item in items]
+    threads = ThreadPoolExecutor(2)
+    yield {fault: threads.submit(sweep, fault) for fault in faults}
+    threads.shutdown(cancel_futures=True)
+
+
 @pytest.mark.parametrize("fault", VICTIMS)
-def test_every_operation_fails_cleanly(sweep, fault):
-    results, errors = sweep(fault)
+def test_every_operation_fails_cleanly(sweeps, fault):
+    results, errors = sweeps[fault].result()
     problems = [f"{name}, {each}" for name in results for each in results[name]["problems"]]
     assert not problems and not errors, "\n".join([*problems, errors])
     assert [name for name in VICTIMS[fault] if not results[f"{name} on host"]["raised"]] == []
