@@ -58,7 +58,9 @@ cdef class Storage:
 
     @property
     def nbytes(self):
-        return self.own_nbytes if self.own_ptr != NULL else block_of(self).nbytes
+        if self.own_ptr != NULL:
+            return self.own_nbytes
+        return block_of(self).nbytes
 
     @property
     def alignment(self):
