@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ def memory_group(root: str = "/") -> MemoryGroup | None:
 
 def usable_cores(root: str = "/") -> int:
     """Returns how many cores this process can keep busy, given its affinity and its quota."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
     cores = len(os.sched_getaffinity(0))
     for version, folder in _folders("cpu", root):
         names = ["cpu.max"] if version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]

@@ -1,8 +1,11 @@
 /* Facts about the processor. */
+#include <stddef.h>
+#if defined(__linux__)
 #include <unistd.h>
+#endif
 
 static inline size_t mx_last_level_cache(void) {
-#ifdef _SC_LEVEL3_CACHE_SIZE
+#if defined(__linux__) && defined(_SC_LEVEL3_CACHE_SIZE)
     long nbytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
     if (nbytes > 0) return (size_t)nbytes;
 #endif

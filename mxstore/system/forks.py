@@ -1,7 +1,9 @@
 """What Python code needs to know about fork."""
 
 import os
+import sys
 import threading
+from collections.abc import Callable
 
 _first_pid = os.getpid()
 
@@ -10,10 +12,16 @@ _first_pid = os.getpid()
 import_lock = threading.RLock()
 registry_lock = threading.RLock()
 
-for _lock in (registry_lock, import_lock):  # Taken in reverse: an import may register things.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+if sys.platform != "win32":
+    for _lock in (registry_lock, import_lock):  # Taken in reverse: an import may register things.
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )
+
+
+def call_in_forked_child(function: Callable[[], object]) -> None:
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=function)
 
 
 def is_forked() -> bool:

@@ -5,11 +5,16 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define MX_HUGE_PAGE ((size_t)2 << 20)
+
+#if defined(_WIN32)
+#include "pages_windows.h"
+#else
+
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
-
-#define MX_HUGE_PAGE ((size_t)2 << 20)
 
 static inline size_t mx_page_size(void) { return (size_t)getpagesize(); }
 
@@ -37,7 +42,10 @@ static inline void *mx_map_pages(size_t nbytes, size_t alignment, int unaccounte
     size_t padding = alignment > page ? alignment - page : 0;
     size_t length = (nbytes + page - 1) & ~(page - 1);
     if (length < nbytes || length + padding < length) return NULL;
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | (unaccounted ? MAP_NORESERVE : 0);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+#if defined(__linux__)
+    if (unaccounted) flags |= MAP_NORESERVE;
+#endif
     char *mapping = (char *)mmap(NULL, length + padding, PROT_READ | PROT_WRITE, flags, -1, 0);
     if (mapping == MAP_FAILED) return NULL;
     size_t before = -(uintptr_t)mapping & (alignment - 1);
@@ -49,7 +57,7 @@ static inline void *mx_map_pages(size_t nbytes, size_t alignment, int unaccounte
 static inline void mx_unmap_pages(void *start, size_t nbytes) { munmap(start, nbytes); }
 
 static inline int mx_discard_pages(void *start, size_t nbytes) {
-#ifdef __linux__
+#if defined(__linux__)
     size_t page = mx_page_size();
     size_t head = -(uintptr_t)start & (page - 1);
     if (head > nbytes) head = nbytes;
@@ -64,13 +72,13 @@ static inline int mx_discard_pages(void *start, size_t nbytes) {
 }
 
 static inline void mx_advise_huge_pages(void *start, size_t nbytes, int wanted) {
-#ifdef MADV_HUGEPAGE
+#if defined(__linux__) && defined(MADV_HUGEPAGE)
     madvise(start, nbytes, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 #endif
 }
 
 static inline int mx_wipe_on_fork(void *start, size_t nbytes, int wanted) {
-#ifdef MADV_WIPEONFORK
+#if defined(__linux__) && defined(MADV_WIPEONFORK)
     /* The kernel rounds the length up, which would wipe a neighbour. */
     if (((uintptr_t)start | nbytes) & (mx_page_size() - 1)) return 0;
     return madvise(start, nbytes, wanted ? MADV_WIPEONFORK : MADV_KEEPONFORK) == 0;
@@ -87,7 +95,13 @@ static inline int mx_address_space_is_limited(void) {
 
 static inline size_t mx_peak_resident_bytes(void) {
     struct rusage usage;
-    return getrusage(RUSAGE_SELF, &usage) == 0 ? (size_t)usage.ru_maxrss * 1024 : 0;
+    if (getrusage(RUSAGE_SELF, &usage) != 0) return 0;
+#if defined(__APPLE__)
+    return (size_t)usage.ru_maxrss;
+#else
+    return (size_t)usage.ru_maxrss * 1024;
+#endif
 }
 
+#endif
 #endif

@@ -2,14 +2,16 @@
 #ifndef MXSTORE_PROCESS_H
 #define MXSTORE_PROCESS_H
 
+#if defined(_WIN32)
+#error "A Windows port must supply process.h: see GetProcessMemoryInfo and ReadProcessMemory."
+#else
+
 #include <fcntl.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -19,6 +21,10 @@ static inline void mx_read_text(const char *path, char *text, size_t size) {
     if (descriptor >= 0) close(descriptor);
     text[length < 0 ? 0 : length] = 0;
 }
+
+#if defined(__linux__)
+#include <sys/syscall.h>
+#include <sys/uio.h>
 
 static inline size_t mx_resident_bytes(void) {
     char text[128];
@@ -36,6 +42,16 @@ static inline int64_t mx_cpu_ns(long thread) {
     return clock_gettime(clock, &used) == 0 ? (int64_t)used.tv_sec * 1000000000 + used.tv_nsec : 0;
 }
 
+static inline int64_t mx_page_faults(long thread) {
+    char path[64] = "/proc/self/stat", text[256];
+    if (thread) snprintf(path, sizeof path, "/proc/self/task/%ld/stat", thread);
+    mx_read_text(path, text, sizeof text);
+    const char *name_end = strrchr(text, ')');
+    long minor = 0, major = 0;
+    if (name_end) sscanf(name_end, ") %*s %*s %*s %*s %*s %*s %*s %ld %*s %ld", &minor, &major);
+    return (int64_t)minor + major;
+}
+
 static inline int mx_thread_sleeps(long thread) {
     char path[64], text[128];
     snprintf(path, sizeof path, "/proc/self/task/%ld/stat", thread);
@@ -48,6 +64,15 @@ static inline int mx_peek(void *copy, const void *address, size_t nbytes) {
     struct iovec to = {copy, nbytes}, from = {(void *)address, nbytes};
     return syscall(SYS_process_vm_readv, getpid(), &to, 1UL, &from, 1UL, 0UL) == (long)nbytes;
 }
+#else
+/* The answers that Linux gives where /proc is not mounted and a sandbox refuses the calls. */
+static inline size_t mx_resident_bytes(void) { return 0; }
+static inline long mx_thread_id(void) { return -1; }
+static inline int64_t mx_cpu_ns(long thread) { return 0; }
+static inline int64_t mx_page_faults(long thread) { return 0; }
+static inline int mx_thread_sleeps(long thread) { return 0; }
+static inline int mx_peek(void *copy, const void *address, size_t nbytes) { return 0; }
+#endif
 
 static inline void mx_swap_termination_handler(void (*expected)(int), void (*handler)(int)) {
     struct sigaction action;
@@ -62,4 +87,5 @@ static inline void mx_terminate(void) {
     kill(getpid(), SIGTERM);
 }
 
+#endif
 #endif

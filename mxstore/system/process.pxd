@@ -11,6 +11,8 @@ cdef extern from "mxstore/system/process.h" nogil:
     long thread_id "mx_thread_id"()
     # Processor time used by a thread, or by the whole process for 0.
     int64_t cpu_ns "mx_cpu_ns"(long thread)
+    # Likewise. Some sandboxes' kernels count none.
+    int64_t page_faults "mx_page_faults"(long thread)
     bint thread_sleeps "mx_thread_sleeps"(long thread)
 
     # Changes SIGTERM's handler, unless it is not `expected`. NULL is the default action.
