@@ -5,9 +5,7 @@ a long call, and blame that one.
 """
 
 from libc.stdint cimport int64_t
-from libc.stdio cimport snprintf, sscanf
 from libc.stdlib cimport calloc, free
-from libc.string cimport strrchr
 
 from mxstore.allocators.watchers cimport watch
 from mxstore.profiler.frames cimport (
@@ -28,7 +26,7 @@ from mxstore.system.bits cimport excess
 from mxstore.system.pages cimport peak_resident_bytes
 from mxstore.system.process cimport (
     cpu_ns,
-    read_text,
+    page_faults,
     resident_bytes,
     swap_termination_handler,
     terminate,
@@ -274,22 +272,6 @@ cdef bint counts_faults = page_faults(0) != 0  # Some sandboxes' kernels do not.
 cdef int64_t work_of(long thread) noexcept nogil:
     """Processor time is the second choice: a busy thread need not be the one that grows."""
     return page_faults(thread) if counts_faults else cpu_ns(thread)
-
-
-cdef int64_t page_faults(long thread) noexcept nogil:
-    """Of a thread, or of the whole process for 0."""
-    cdef char[64] path
-    cdef char[256] text
-    cdef long minor = 0, major = 0
-    if thread == 0:
-        read_text("/proc/self/stat", text, sizeof(text))
-    else:
-        snprintf(path, sizeof(path), "/proc/self/task/%ld/stat", thread)
-        read_text(path, text, sizeof(text))
-    cdef const char* name_end = strrchr(text, c")")
-    if name_end != NULL:
-        sscanf(name_end, ") %*s %*s %*s %*s %*s %*s %*s %ld %*s %ld", &minor, &major)
-    return minor + major
 
 
 cdef size_t count_threads() noexcept nogil:
