@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import argparse
 import platform
-import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 from numpy._core import multiarray
@@ -17,8 +15,7 @@ from mxstore.devices.device import living_devices
 from mxstore.kernels.dispatch import simd_level
 from mxstore.sizes import format_size
 from mxstore.system.cgroup import memory_group
-
-HUGE_PAGE_MODES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+from mxstore.system.huge_pages import huge_page_mode
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,14 +43,11 @@ def _facts() -> Iterator[tuple[str, str]]:
 
 
 def _huge_pages() -> str:
-    try:
-        selected = re.search(r"\[(\w+)\]", HUGE_PAGE_MODES.read_text())
-    except OSError:
-        selected = None
-    if selected is None:
+    mode = huge_page_mode()
+    if mode is None:
         return "unavailable"
     wanted = getattr(multiarray, "_get_madvise_hugepage", lambda: True)()
-    return selected[1] if wanted else f"{selected[1]}, not requested (NUMPY_MADVISE_HUGEPAGE)"
+    return mode if wanted else f"{mode}, not requested (NUMPY_MADVISE_HUGEPAGE)"
 
 
 def _describe(device: mxstore.Device) -> str:

@@ -10,6 +10,7 @@ import pytest
 import mxstore as mxs
 from mxstore.cli import info
 from mxstore.kernels.dispatch import simd_level
+from mxstore.system import huge_pages
 from mxstore.system.cgroup import MemoryGroup
 
 
@@ -59,7 +60,7 @@ def test_a_reader_that_has_left_causes_no_traceback():
 
 
 def test_info_describes_the_machine(cli, monkeypatch, write):
-    monkeypatch.setattr(info, "HUGE_PAGE_MODES", write("modes", "always [madvise] never\n"))
+    monkeypatch.setattr(huge_pages, "MODES", write("modes", "always [madvise] never\n"))
     monkeypatch.setattr(info, "memory_group", lambda: MemoryGroup(3 << 30, "", "", ""))
     output = re.sub(" +", " ", cli("info")[1])
     for fact in (
@@ -75,7 +76,7 @@ def test_info_describes_the_machine(cli, monkeypatch, write):
 
 
 def test_info_copes_without_huge_pages_or_a_cgroup(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr(info, "HUGE_PAGE_MODES", tmp_path / "absent")
+    monkeypatch.setattr(huge_pages, "MODES", tmp_path / "absent")
     monkeypatch.setattr(info, "memory_group", lambda: None)
     assert "Huge pages unavailable Cgroup limit none" in " ".join(cli("info")[1].split())
 
