@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from mxstore.errors import FormatError
 from mxstore.formats.failures import concerning
+from mxstore.system.files import read_at, read_into_at
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # Signature, and the lengths of name and extra fields.
 MAX_DIRECTORY_BYTES = 100_000_000
@@ -83,7 +84,7 @@ class Archive:
     def _check_count(self) -> None:
         # One wrong length in the directory makes zipfile pass over all the members after it.
         start = max(self._size - len(self.comment) - _END_RECORD.size, 0)
-        signature, count = _END_RECORD.unpack(os.pread(self.descriptor, _END_RECORD.size, start))
+        signature, count = _END_RECORD.unpack(read_at(self.descriptor, _END_RECORD.size, start))
         if signature == b"PK\x05\x06" and count not in (0xFFFF, len(self.names) & 0xFFFF):
             raise FormatError(
                 f"the zip directory is damaged: it claims {count:,} members, "
@@ -100,7 +101,7 @@ class Archive:
             raise FormatError(f"it is compressed with {method}: zip it again, stored or deflated")
         if not 0 <= info.header_offset <= self._size - LOCAL_HEADER.size:
             raise FormatError(f"its offset, {info.header_offset:,}, is out of range")
-        header = os.pread(self.descriptor, LOCAL_HEADER.size, info.header_offset)
+        header = read_at(self.descriptor, LOCAL_HEADER.size, info.header_offset)
         signature, *lengths = LOCAL_HEADER.unpack(header)
         if signature != b"PK\x03\x04":
             raise FormatError(f"no member begins at its offset, {info.header_offset:,}")
@@ -160,7 +161,7 @@ class _Stored(Content):
 
     def _read(self, memory: memoryview) -> int:
         info, offset = self._member
-        count = os.preadv(self._descriptor, [memory], offset + self._done)
+        count = read_into_at(self._descriptor, memory, offset + self._done)
         if count == 0:
             raise FormatError("truncated while it was being read")
         self._checksum = zlib.crc32(memory[:count], self._checksum)

@@ -9,6 +9,8 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO, TypeAlias
 
+from mxstore.system.files import copy_access, is_on_read_only_mount
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
@@ -66,7 +68,7 @@ def _renaming(target: str, name: str, old: os.stat_result | None) -> Iterator[Bi
     try:
         with file:
             if old is not None:
-                _copy_access(old, file.fileno())
+                copy_access(old, file.fileno())
             yield file
             if old is not None:
                 # Otherwise a power cut could keep the rename, and lose both versions' data.
@@ -93,7 +95,7 @@ def existing(name: str) -> os.stat_result | None:
     if stat.S_ISDIR(old.st_mode):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), name)
     if not os.access(name, os.W_OK):  # A rename would ask only the directory.
-        code = errno.EROFS if os.statvfs(name).f_flag & os.ST_RDONLY else errno.EACCES
+        code = errno.EROFS if is_on_read_only_mount(name) else errno.EACCES
         raise OSError(code, os.strerror(code), name)
     return old
 
@@ -107,12 +109,3 @@ def _create_beside(target: str, name: str, mode: int) -> BinaryIO:
     except OSError as error:
         reason = f"{error.strerror} (cannot create a file in {directory})"
         raise OSError(error.errno, reason, name) from None
-
-
-def _copy_access(old: os.stat_result, descriptor: int) -> None:
-    # Only root may set the owner, and some file systems have no owners or modes.
-    with contextlib.suppress(OSError):
-        os.fchown(descriptor, -1, old.st_gid)
-        os.fchown(descriptor, old.st_uid, -1)
-    with contextlib.suppress(OSError):
-        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))

@@ -2,10 +2,10 @@
 
 from libc.errno cimport EINTR, errno
 from libc.stdint cimport int64_t
-from posix.unistd cimport pread
 
 from mxstore.kernels.workers cimport run_in_parallel, thread_count
 from mxstore.system.atomics cimport atomic_load, atomic_store
+from mxstore.system.reads cimport read_at
 
 import os
 
@@ -48,7 +48,7 @@ cdef void read_shares(void* context, size_t seat, size_t begin, size_t end) noex
     cdef size_t stop = min(end * SHARE, reading.nbytes)
     cdef ssize_t count
     while done < stop and not (atomic_load(&reading.error) or atomic_load(&reading.missing)):
-        count = pread(
+        count = read_at(
             reading.descriptor, reading.memory + done, stop - done, reading.offset + done
         )
         if count > 0:

@@ -9,17 +9,17 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from mxstore.formats import index, safetensors
 from mxstore.formats.atomic import check_creatable, existing, superseding
 from mxstore.formats.pieces import Progress
 from mxstore.formats.sources import continuing, total_bytes
 from mxstore.formats.writer import write_entries
+from mxstore.system.files import locked_folder
 from mxstore.tensors.tensor import Tensor
 
 DEFAULT_SHARD_BYTES = 5 * 10**9
@@ -49,7 +49,8 @@ def write_shards(
                     file.write(header)
                     write_entries(file, entries, tensors, continuing(progress, done, total))
                 done += total_bytes(entries)
-            folder = stack.enter_context(_locked(checkpoint.folder))
+            # Saves that finish together would mix their shards.
+            folder = stack.enter_context(locked_folder(checkpoint.folder))
             replaced, reserved = index.shards_named_by(path), checkpoint.shards_of_others()
         except BaseException:
             checkpoint.remove(checkpoint.drafts)
@@ -149,17 +150,3 @@ class _Checkpoint:
         if self.old is not None:
             with contextlib.suppress(OSError):  # Not every file system can.
                 os.fsync(folder)
-
-
-@contextlib.contextmanager
-def _locked(folder: str) -> Iterator[int]:
-    """Yields the folder's descriptor. Saves that finish together would mix their shards."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        with contextlib.suppress(OSError):  # Not every file system has locks.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield descriptor
-    finally:
-        with contextlib.suppress(OSError):  # Closing would not do, if a child was forked meanwhile.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)

@@ -20,6 +20,7 @@ from mxstore.formats.headers import Entry
 from mxstore.formats.mapping import map_entries
 from mxstore.formats.pieces import Progress
 from mxstore.formats.reader import read_entries
+from mxstore.system.files import read_at
 from mxstore.tensors.tensor import Tensor
 
 
@@ -67,7 +68,7 @@ def opened(name: str) -> Iterator[BinaryIO]:
 
 
 def format_of(file: BinaryIO) -> str:
-    return detect(os.pread(file.fileno(), HEAD_BYTES, 0))
+    return detect(read_at(file.fileno(), HEAD_BYTES, 0))
 
 
 def read_plain(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import fcntl
 import hashlib
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -14,6 +14,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from mxstore.system.files import lock_file
 
 SOURCE = Path(__file__).with_name("torch_shim.cpp")
 STANDARDS = ("c++20", "c++17")  # New releases need the first, and old compilers lack it.
@@ -55,7 +57,7 @@ def _load(path: Path) -> ctypes.PyDLL:
 
 
 def _file_name(torch: Any) -> str:
-    build = (torch.__version__, torch.version.git_version, _abi(torch), os.uname().machine)
+    build = (torch.__version__, torch.version.git_version, _abi(torch), platform.machine())
     digest = hashlib.sha256(repr(build).encode() + SOURCE.read_bytes()).hexdigest()
     return f"torch-{torch.__version__}-{digest[:16]}.so"
 
@@ -77,7 +79,7 @@ def _workplace(name: str) -> Iterator[Path]:
         else:
             # The lock only saves work, since the file appears atomically. Some mounts have none.
             with contextlib.suppress(OSError):
-                fcntl.lockf(lock, fcntl.LOCK_EX)
+                lock_file(lock.fileno())
         yield folder
 
 

@@ -12,7 +12,7 @@ import safetensors.numpy
 from loaded_arrays import contents
 
 import mxstore as mxs
-from mxstore.formats import mapping
+from mxstore.system import file_pages
 
 ARRAYS = {"weight": np.arange(6000, dtype="f4").reshape(2, -1), "ids": np.arange(7)}
 
@@ -90,7 +90,7 @@ def test_a_file_system_that_cannot_map_is_read(path, monkeypatch):
         ctypes.set_errno(code)
         return ctypes.c_void_p(-1).value
 
-    monkeypatch.setattr(mapping._libc, "mmap", refuse)
+    monkeypatch.setattr(file_pages._libc, "mmap", refuse)
     code = errno.ENODEV
     assert contents(mxs.load(path, mmap=True)) == contents(ARRAYS)
     code = errno.ENOMEM

@@ -1,0 +1,56 @@
+"""What files can do on POSIX systems alone."""
+
+from __future__ import annotations
+
+import sys
+
+if sys.platform == "win32":
+    raise ImportError("a Windows port must supply mxstore.system.files")
+
+import contextlib
+import fcntl
+import os
+import stat
+from collections.abc import Iterator
+
+
+def read_at(descriptor: int, nbytes: int, offset: int) -> bytes:
+    """Reads up to `nbytes`, and leaves the file's position alone."""
+    return os.pread(descriptor, nbytes, offset)
+
+
+def read_into_at(descriptor: int, memory: memoryview, offset: int) -> int:
+    """Like `read_at`, but returns how many bytes it put in `memory`."""
+    return os.preadv(descriptor, [memory], offset)
+
+
+def is_on_read_only_mount(path: str) -> bool:
+    return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+
+
+def copy_access(old: os.stat_result, descriptor: int) -> None:
+    # Only root may set the owner, and some file systems have no owners or modes.
+    with contextlib.suppress(OSError):
+        os.fchown(descriptor, -1, old.st_gid)
+        os.fchown(descriptor, old.st_uid, -1)
+    with contextlib.suppress(OSError):
+        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+
+
+def lock_file(descriptor: int) -> None:
+    """Keeps other processes waiting until the file is closed. Raises OSError if it cannot."""
+    fcntl.lockf(descriptor, fcntl.LOCK_EX)
+
+
+@contextlib.contextmanager
+def locked_folder(folder: str) -> Iterator[int]:
+    """Yields the folder's descriptor, and keeps others who ask for it waiting."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with contextlib.suppress(OSError):  # Not every file system has locks.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        with contextlib.suppress(OSError):  # Closing would not do, if a child was forked meanwhile.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
