@@ -36,13 +36,13 @@ from mxstore.devices.queues cimport (
 from mxstore.system.atomics cimport atomic_load
 
 import atexit
-import os
 import sys
 import threading
 import weakref
 
 from mxstore.devices.queues import close as close_queues, idle_handlers
 from mxstore.errors import DeviceError, RaceError
+from mxstore.system.forks import call_in_forked_child
 
 cnp.import_array()
 
@@ -407,4 +407,4 @@ def print_unreported_failures():
 
 
 idle_handlers.append(retire)
-os.register_at_fork(after_in_child=fail_inherited_tasks)
+call_in_forked_child(fail_inherited_tasks)

@@ -8,6 +8,7 @@ import threading
 from typing import NoReturn, Protocol
 
 from mxstore.profiler.sampler import defer_termination, finish_termination, is_terminating
+from mxstore.system.forks import call_in_forked_child
 
 
 class Running(Protocol):
@@ -67,4 +68,4 @@ def _restart_all() -> None:
 
 
 atexit.register(_finish_all)
-os.register_at_fork(after_in_child=_restart_all)
+call_in_forked_child(_restart_all)

@@ -13,10 +13,10 @@ from mxstore.tensors.block cimport Block, borrow_block
 from mxstore.tensors.tensor cimport Tensor, array_on, tensor_on
 
 import atexit
-import os
 import time
 
 from mxstore.dtypes import as_dtype
+from mxstore.system.forks import call_in_forked_child
 from mxstore.tensors.layouts import MAX_RANK, as_shape, dense_strides, reach
 
 cnp.import_array()
@@ -151,7 +151,7 @@ def forget_other_threads():
     atomic_store(&deleters_running, 0)
 
 
-os.register_at_fork(after_in_child=forget_other_threads)
+call_in_forked_child(forget_other_threads)
 
 
 # In

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 
 from mxstore.allocators.pool import PoolAllocator
 from mxstore.devices.cuda import driver
@@ -13,6 +12,7 @@ from mxstore.devices.cuda.memory import DeviceMemory, PinnedMemory
 from mxstore.devices.cuda.streams import CudaStream
 from mxstore.devices.device import Device, set_numbered_factory
 from mxstore.errors import NoDeviceError
+from mxstore.system.forks import call_in_forked_child
 
 PLATFORM = "cuda"
 NAME_BYTES = 256
@@ -84,4 +84,4 @@ def device_at(ptr: int) -> CudaDevice:
 _opened = functools.cache(CudaDevice)
 _offer = functools.partial(set_numbered_factory, PLATFORM, open_device)
 _offer()
-os.register_at_fork(after_in_child=_offer)  # Names are looked up afresh, and so refused.
+call_in_forked_child(_offer)  # Names are looked up afresh, and so refused.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import os
 import sys
 from typing import Any
 
 from mxstore.errors import DeviceError, NoDeviceError
+from mxstore.system.forks import call_in_forked_child
 
 OUT_OF_MEMORY, NOT_INITIALIZED = 2, 3
 NON_BLOCKING = 1  # A stream's flag: it does not take turns with the default stream.
@@ -138,4 +138,4 @@ def _note_fork() -> None:
     _inherited = _api is not None
 
 
-os.register_at_fork(after_in_child=_note_fork)
+call_in_forked_child(_note_fork)
