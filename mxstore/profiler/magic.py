@@ -10,7 +10,7 @@ import shlex
 from types import CodeType
 from typing import Any
 
-import mxstore
+from mxstore.profiler.profile import profile as new_profile
 from mxstore.profiler.recording import Recording
 from mxstore.profiler.reports.html import notebook_frame
 from mxstore.profiler.reports.terminal import report_text
@@ -27,7 +27,7 @@ def load_ipython_extension(ipython: Any) -> None:
         path = _path(line)
         statements, last_expression = _compile(ipython, cell)
         namespace = ipython.user_global_ns
-        profile = mxstore.profile(path)
+        profile = new_profile(path)
         profile.start()
         try:
             exec(statements, namespace, ipython.user_ns)
