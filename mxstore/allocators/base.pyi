@@ -1,6 +1,9 @@
+from typing_extensions import disjoint_base
+
 from mxstore.allocators.stats import Stats
 from mxstore.sizes import Size
 
+@disjoint_base
 class Allocator:
     def __init__(self, memory_space: str = "host") -> None: ...
     @property

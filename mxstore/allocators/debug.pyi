@@ -1,5 +1,7 @@
 from typing import NamedTuple
 
+from typing_extensions import disjoint_base
+
 from mxstore.allocators.adaptor import Adaptor
 from mxstore.allocators.base import Allocator
 
@@ -8,6 +10,7 @@ class Leak(NamedTuple):
     nbytes: int
     serial: int
 
+@disjoint_base
 class DebugAllocator(Adaptor):
     def __init__(self, upstream: Allocator) -> None: ...
     def leaks(self) -> list[Leak]: ...

@@ -1,10 +1,13 @@
+from typing_extensions import Self, disjoint_base
+
 from mxstore.allocators.base import Allocator
 from mxstore.allocators.pool import PoolAllocator
 from mxstore.allocators.priority import AllocatorRegistry
 from mxstore.allocators.stats import Stats
 
+@disjoint_base
 class Gate:
-    def __init__(self, home: PoolAllocator) -> None: ...
+    def __new__(cls, home: PoolAllocator) -> Self: ...
     @property
     def name(self) -> str: ...
     @property

@@ -1,1 +1,5 @@
-# Native only: accesses.pxd is the interface.
+from typing_extensions import disjoint_base
+
+# accesses.pxd is the interface.
+@disjoint_base
+class Access: ...

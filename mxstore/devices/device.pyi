@@ -1,11 +1,14 @@
 from collections.abc import Callable
 
+from typing_extensions import disjoint_base
+
 from mxstore.allocators.base import Allocator
 from mxstore.allocators.gate import Gate
 from mxstore.allocators.priority import AllocatorRegistry
 from mxstore.devices.link import Link
 from mxstore.devices.streams import Stream
 
+@disjoint_base
 class Device:
     def __init__(
         self, platform: str, index: int, memory: Allocator | Gate, *, addressable: bool = True

@@ -1,7 +1,10 @@
+from typing_extensions import Self, disjoint_base
+
 from mxstore.sizes import Size
 
+@disjoint_base
 class Link:
-    def __init__(self, bandwidth: Size | float | None, latency: float) -> None: ...
+    def __new__(cls, bandwidth: Size | float | None, latency: float) -> Self: ...
     @property
     def bandwidth(self) -> float: ...
     @property

@@ -1,10 +1,13 @@
 from collections.abc import Callable
 
+from typing_extensions import Self, disjoint_base
+
 from mxstore.devices.link import Link
 from mxstore.kernels.engine import PreparedCopy
 
 idle_handlers: list[Callable[[], None]]
 
+@disjoint_base
 class Task:
     copy: PreparedCopy | None
     work: Callable[[], object] | None
@@ -12,14 +15,15 @@ class Task:
     destination_link: Link | None
     link_nbytes: int
     on_done: Callable[[int, int], None] | None
-    def __init__(self, label: str) -> None: ...
+    def __new__(cls, label: str) -> Self: ...
     @property
     def label(self) -> str: ...
     @property
     def queue(self) -> Queue: ...
 
+@disjoint_base
 class Queue:
-    def __init__(self, name: str, device_name: str, explicit: bool) -> None: ...
+    def __new__(cls, name: str, device_name: str, explicit: bool) -> Self: ...
     @property
     def name(self) -> str: ...
     @property

@@ -1,14 +1,17 @@
 from collections.abc import Callable
 from typing import Any
 
+from typing_extensions import Self, disjoint_base
+
 from mxstore.allocators.gate import Gate
 from mxstore.allocators.watchers import Watcher
 from mxstore.profiler.stacks import StackTable
 
 refusal_handlers: list[Callable[[], None]]
 
+@disjoint_base
 class Recorder(Watcher):
-    def __init__(self, stacks: StackTable) -> None: ...
+    def __new__(cls, stacks: StackTable) -> Self: ...
     @property
     def origin(self) -> int: ...
     @property

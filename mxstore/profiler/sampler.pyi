@@ -1,7 +1,10 @@
+from typing_extensions import Self, disjoint_base
+
 from mxstore.profiler.recorder import Recorder
 
+@disjoint_base
 class Sampler:
-    def __init__(self, recorder: Recorder) -> None: ...
+    def __new__(cls, recorder: Recorder) -> Self: ...
     @property
     def start_rss(self) -> int: ...
     @property

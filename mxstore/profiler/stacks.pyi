@@ -1,4 +1,7 @@
 from collections.abc import Iterable
 
+from typing_extensions import Self, disjoint_base
+
+@disjoint_base
 class StackTable:
-    def __init__(self, folders: Iterable[tuple[str, int]], publicly: bool = False) -> None: ...
+    def __new__(cls, folders: Iterable[tuple[str, int]], publicly: bool = False) -> Self: ...

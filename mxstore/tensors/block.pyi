@@ -1,1 +1,8 @@
-# Native only: block.pxd is the interface.
+from typing_extensions import disjoint_base
+
+# block.pxd is the interface.
+@disjoint_base
+class Block: ...
+
+@disjoint_base
+class CollectableBlock(Block): ...

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
@@ -38,3 +38,8 @@ def tensor_at(
     device: Device,
     readonly: bool,
 ) -> Tensor: ...
+def close() -> None: ...
+def forget_other_threads() -> None: ...
+
+@final
+class Loan: ...

@@ -1,7 +1,7 @@
 from typing import Any
 
 from numpy.typing import NDArray
-from typing_extensions import Self
+from typing_extensions import Never, Self, disjoint_base
 
 from mxstore.allocators.base import Allocator
 from mxstore.devices.device import Device
@@ -9,7 +9,9 @@ from mxstore.sizes import Size
 from mxstore.tensors.layouts import ShapeLike
 from mxstore.tensors.tensor import Tensor
 
+@disjoint_base
 class Storage:
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def ptr(self) -> int: ...
     @property

@@ -3,6 +3,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Never, disjoint_base
 
 from mxstore.allocators.base import Allocator
 from mxstore.devices.device import Device
@@ -10,7 +11,9 @@ from mxstore.devices.streams import Stream
 from mxstore.tensors.layouts import Layout, ShapeLike
 from mxstore.tensors.storage import Storage
 
+@disjoint_base
 class Tensor:
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
     @property

@@ -1,5 +1,8 @@
+from typing_extensions import Self, disjoint_base
+
 from mxstore.allocators.gate import Gate
 from mxstore.allocators.watchers import Watcher
 
+@disjoint_base
 class Injection(Watcher):
-    def __init__(self, gate: Gate, nth: int) -> None: ...
+    def __new__(cls, gate: Gate, nth: int) -> Self: ...
