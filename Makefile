@@ -4,8 +4,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find mxstore -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]') setup.py
+COMPILED := $(subst /,.,$(basename $(shell find mxstore -name '*.pyx')))
 
 .PHONY: build demo test test-interop test-cross test-cuda test-numpy lint bench clean
+.PHONY: test-package test-pythons
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/built
@@ -14,13 +16,20 @@ demo: build
 	$(BIN)/mxstore demo
 
 test: build $(VENV)/has-test
-	$(BIN)/python -m pytest -q --ignore=tests/interop --ignore=tests/cross $(ARGS)
+	$(BIN)/python -m pytest -q --ignore=tests/interop --ignore=tests/cross \
+		--ignore=tests/packaging $(ARGS)
 
 test-interop: build $(VENV)/has-test $(VENV)/has-interop
 	$(BIN)/python -m pytest -q tests/interop $(ARGS)
 
-test-cross: build $(VENV)/has-test
+test-cross: build $(VENV)/has-test $(VENV)/has-cross
 	$(BIN)/python -m pytest -q tests/cross $(ARGS)
+
+test-package: $(VENV)/has-package
+	$(BIN)/python -m pytest -q tests/packaging $(ARGS)
+
+test-pythons: $(VENV)/has-package
+	$(BIN)/python tests/packaging/pythons.py $(ENDS)
 
 # In an environment of your own, which has this package, a GPU, PyTorch, CuPy and JAX.
 test-cuda:
@@ -34,6 +43,7 @@ lint: build $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(shell find mxstore tests -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
+	$(BIN)/stubtest --mypy-config-file pyproject.toml --allowlist tests/stubtest.txt $(COMPILED)
 
 bench: build $(VENV)/has-bench
 	$(BIN)/python -m bench $(ARGS)
