@@ -20,6 +20,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UsageError as error:
         return _fail(str(error), 2)
     except OSError as error:
+        if isinstance(error, BrokenPipeError) and error.filename is None:
+            # The output's reader has left. Flushing at exit would only fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
         return _fail(_describe_os_error(error), 1)
     except (ValueError, TypeError, MemoryError, DeviceError, ImportError) as error:
         return _fail(str(error) or type(error).__name__, 1)
