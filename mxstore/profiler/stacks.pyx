@@ -49,7 +49,7 @@ cdef class StackTable:
     def __cinit__(self, folders, bint publicly=False):
         self.folders = b"".join(
             [
-                f"{chr(ord('0') + rank)}{path}\0".encode(errors="surrogatepass")
+                bytes([ord("0") + rank]) + path.encode(errors="surrogatepass") + b"\0"
                 for path, rank in folders
             ]
         )
