@@ -7,6 +7,7 @@ import pytest
 from stacked_loop import assert_like_loop
 
 import mxstore as mxs
+from mxstore.ops.base import OpError
 from mxstore.vectorizers.graph import Node
 
 X = np.random.default_rng(0).standard_normal((4, 3, 5)).astype(np.float32)
@@ -55,7 +56,17 @@ def test_an_order_that_depends_on_strides_raises(order):
 
 
 def test_ints_beyond_the_dtype_are_treated_as_numpy_does():
-    assert_like_loop(lambda x: (x.clip(None, 300), x.clip(-1), np.where(x > 4, x, -1)), BYTES)
+    def choose(x):
+        return np.where(x > 4, x, -1)
+
+    assert_like_loop(lambda x: (x.clip(None, 300), x.clip(-1)), BYTES)
+    try:
+        choose(BYTES)
+    except OverflowError:  # NumPy 2.5 refuses what 2.4 wraps around.
+        with pytest.raises(OpError, match="-1 out of bounds for uint8"):
+            mxs.vectorize(choose)(BYTES)
+    else:
+        assert_like_loop(choose, BYTES)
 
 
 def test_a_list_that_does_not_fit_is_not_assigned():
