@@ -23,6 +23,7 @@ QUESTIONS = {
     "cluster": "cluster",
     "cuda": "cuda",
     "vectorize": "vectorize",
+    "startup": "startup",
     "growth": "growth",
     "cores": "cores",
     "numpy": "numpy_programs",

@@ -13,7 +13,7 @@ from mxstore.allocators.pointer_table cimport Entry
 from mxstore.system.atomics cimport atomic_add, atomic_subtract, drop_lock, take_lock
 
 import gc
-import os
+from mxstore.system.forks import call_around_fork
 
 from mxstore.allocators.debug import DebugAllocator
 from mxstore.allocators.limit import LimitAllocator
@@ -35,9 +35,7 @@ cdef class ForkGuard(Allocator):
         self.gate, self.segments = gate, segments
         self.counts_itself = True
         # Afterwards too, since other threads may allocate while the handlers run.
-        os.register_at_fork(
-            before=self.take_over, after_in_parent=self.take_over, after_in_child=self.enter_child
-        )
+        call_around_fork(self.take_over, self.enter_child)
 
     def __init__(self, Gate gate, segments):
         super().__init__(gate.name)
