@@ -13,11 +13,11 @@ from mxstore.allocators.pointer_table cimport Entry
 from mxstore.system.atomics cimport atomic_add, atomic_subtract, drop_lock, take_lock
 
 import gc
-from mxstore.system.forks import call_around_fork
 
 from mxstore.allocators.debug import DebugAllocator
 from mxstore.allocators.limit import LimitAllocator
 from mxstore.allocators.shared import SegmentAllocator
+from mxstore.system.forks import call_around_fork
 
 cdef tuple HARMLESS = (LimitAllocator,)  # They neither keep nor touch a freed block.
 cdef tuple CACHELESS = (LimitAllocator, DebugAllocator)
