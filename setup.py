@@ -1,4 +1,7 @@
-"""Builds one extension per .pyx file, and the SIMD kernels once per instruction set."""
+"""Builds one extension per .pyx file, and the SIMD kernels once per instruction set.
+
+MXSTORE_SANITIZE=address or thread makes a checked build in build/ under that name.
+"""
 
 import os
 import platform
@@ -10,7 +13,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 PACKAGE = Path("mxstore")
-JOBS = min(8, os.cpu_count() or 1)
+JOBS = min(8, len(os.sched_getaffinity(0)))
 
 # Fused multiply-add would make results depend on the instruction set.
 FLAGS = ["-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=off", "-Wno-unused-function"]
@@ -18,6 +21,7 @@ MACROS = [
     ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
     ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
 ]
+LINK_FLAGS = ["-pthread"]
 DIRECTIVES = {
     "language_level": 3,
     "cdivision": True,
@@ -26,6 +30,19 @@ DIRECTIVES = {
     "embedsignature": True,
     "embedsignature.format": "clinic",
 }
+
+SANITIZERS = {
+    "address": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+    "thread": ["-fsanitize=thread"],
+}
+SANITIZER = os.environ.get("MXSTORE_SANITIZE")
+if SANITIZER:
+    if SANITIZER not in SANITIZERS:
+        raise SystemExit(f"MXSTORE_SANITIZE must be address or thread, not {SANITIZER!r}")
+    # Python's own flags would turn off its assertions, and make signed overflow go unreported.
+    FLAGS += ["-O1", "-g1", "-fno-omit-frame-pointer", "-UNDEBUG", "-fno-wrapv"]
+    FLAGS += ["-DMXSTORE_CHECKED", *SANITIZERS[SANITIZER]]
+    LINK_FLAGS += SANITIZERS[SANITIZER]
 
 SIMD_EXTENSION = "mxstore.kernels.dispatch"
 SIMD_SOURCE = str(PACKAGE / "kernels" / "simd" / "level.c")
@@ -37,6 +54,11 @@ if platform.machine() == "x86_64":
 
 class BuildWithSimdLevels(build_ext):
     def finalize_options(self) -> None:
+        if SANITIZER:
+            if self.inplace or self.editable_mode:
+                raise SystemExit("a sanitizer build cannot be made in place: use `make sanitize`")
+            self.build_lib = os.path.join("build", SANITIZER, "lib")
+            self.build_temp = os.path.join("build", SANITIZER, "temp")
         super().finalize_options()
         self.parallel = self.parallel or JOBS
 
@@ -63,8 +85,9 @@ def extension(source: Path) -> Extension:
         [str(source)],
         include_dirs=[".", numpy.get_include()],
         define_macros=MACROS,
+        depends=[__file__] if SANITIZER else [],  # Or new flags would rebuild nothing.
         extra_compile_args=FLAGS,
-        extra_link_args=["-pthread"],
+        extra_link_args=LINK_FLAGS,
     )
 
 

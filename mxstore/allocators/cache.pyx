@@ -21,6 +21,7 @@ from mxstore.allocators.heap cimport (
     split_span,
 )
 from mxstore.allocators.page_map cimport ADDRESS_BITS, clear_page_map, set_span_at
+from mxstore.allocators.poison cimport unmark
 from mxstore.allocators.slabs cimport SIZE_CLASSES, free_pages, retire_slab, set_holes
 from mxstore.system.atomics cimport drop_lock, take_lock
 from mxstore.system.bits cimport excess, round_down, round_up
@@ -81,6 +82,7 @@ cdef class PageCache(Adaptor):
         cdef Region* region = self.heap.regions
         while region != NULL:
             forget_region(&self.heap, region)
+            unmark(self, region.start, region.nbytes)
             region = region.next
         if self.native:
             self.unmap_regions(self.heap.regions)
@@ -193,6 +195,7 @@ cdef class PageCache(Adaptor):
             if region.taken == 0 and (allowance == 0 or region.unwanted):
                 link[0] = region.next
                 forget_region(&self.heap, region)
+                unmark(self, region.start, region.nbytes)
                 region.next = idle
                 idle = region
             else:

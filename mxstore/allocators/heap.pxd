@@ -9,6 +9,8 @@
 
 from libc.stdint cimport uint16_t, uint32_t, uint64_t, uintptr_t
 
+from mxstore.system.bits cimport floor_log2
+
 cdef enum:
     PAGE_BITS = 12
     PAGE = 4096
@@ -103,6 +105,15 @@ cdef void absorb_above(Span* span) noexcept nogil
 # Grows a taken span to at least `nbytes` with the free pages above it, if there are enough.
 cdef bint extend_span(Heap* heap, Span* span, size_t nbytes, Extent* stale) noexcept nogil
 cdef size_t largest_dirty_span(const Heap* heap) noexcept nogil
+
+
+cdef inline int bin_of(size_t nbytes) noexcept nogil:
+    """One for each length under 16 pages, then eight for each doubling."""
+    cdef size_t pages = nbytes >> PAGE_BITS
+    if pages < 16:
+        return pages
+    cdef int shift = floor_log2(pages) - 3
+    return 8 * shift + (pages >> shift)
 
 
 cdef inline bint is_free(const Span* span) noexcept nogil:

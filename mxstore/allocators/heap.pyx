@@ -3,6 +3,7 @@
 from libc.stdlib cimport free, malloc
 
 from mxstore.system.bits cimport floor_log2, trailing_zeros
+from mxstore.system.checks cimport check
 
 cdef enum:
     SEARCH = 16  # Spans that one search looks at, which keeps allocation constant-time.
@@ -82,6 +83,7 @@ cdef void take_front(Heap* heap, Span* span, size_t nbytes, Extent* stale) noexc
 
 
 cdef void claim_span(Heap* heap, Span* span) noexcept nogil:
+    check(is_free(span), "a claimed span was free")
     unfile_span(heap, span)
     span.state = PARKED
     span.region.taken += span.nbytes
@@ -89,6 +91,7 @@ cdef void claim_span(Heap* heap, Span* span) noexcept nogil:
 
 
 cdef void put_span(Heap* heap, Span* span, SpanState state) noexcept nogil:
+    check(not is_free(span), "a freed span was taken")
     span.region.taken -= span.nbytes
     heap.taken -= span.nbytes
     if span.below != NULL and span.below.state == state:
@@ -103,6 +106,7 @@ cdef void put_span(Heap* heap, Span* span, SpanState state) noexcept nogil:
 
 
 cdef Span* split_span(Span* span, size_t nbytes) noexcept nogil:
+    check(0 < nbytes < span.nbytes and nbytes % PAGE == 0, "a span is cut between its pages")
     cdef Span* upper = <Span*>malloc(sizeof(Span))
     if upper == NULL:
         return NULL
@@ -121,6 +125,7 @@ cdef Span* split_span(Span* span, size_t nbytes) noexcept nogil:
 
 cdef void absorb_above(Span* span) noexcept nogil:
     cdef Span* upper = span.above
+    check(span.start + span.nbytes == upper.start, "joined spans touch")
     span.nbytes += upper.nbytes
     span.above = upper.above
     if span.above != NULL:
@@ -194,15 +199,7 @@ cdef size_t free_run(const Span* span, size_t enough) noexcept nogil:
     return run
 
 
-# Bins: one for each length under 16 pages, then eight for each doubling.
-
-cdef inline int bin_of(size_t nbytes) noexcept nogil:
-    cdef size_t pages = nbytes >> PAGE_BITS
-    if pages < 16:
-        return pages
-    cdef int shift = floor_log2(pages) - 3
-    return 8 * shift + (pages >> shift)
-
+# Bins
 
 cdef inline int occupied_from(const Bins* bins, int index) noexcept nogil:
     cdef uint64_t word

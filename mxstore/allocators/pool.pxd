@@ -4,9 +4,17 @@ from mxstore.allocators.base cimport Counters, count_allocation
 from mxstore.allocators.cache cimport PageCache
 from mxstore.allocators.heap cimport BLOCK, PAGE, SLAB, Span
 from mxstore.allocators.page_map cimport span_at
-from mxstore.allocators.slabs cimport SLOT_MAX, put_slot, size_class_of, take_slot
+from mxstore.allocators.poison cimport mark_free, mark_live
+from mxstore.allocators.slabs cimport (
+    SLOT_MAX,
+    check_slot_is_live,
+    put_slot,
+    size_class_of,
+    take_slot,
+)
 from mxstore.system.atomics cimport drop_lock, take_lock, try_lock
 from mxstore.system.bits cimport round_up
+from mxstore.system.checks cimport CHECKED
 
 
 cdef class PoolAllocator(PageCache):
@@ -37,6 +45,7 @@ cdef inline void* take_quickly(
     if slab != NULL and slab.holes == 0 and has_room(pool, slab.block_nbytes):
         ptr = <void*>take_slot(&pool.slabs, slab)
         count_taken(pool, slab.block_nbytes, tally)
+        mark_live(pool, slab, <uintptr_t>ptr, nbytes)
     drop_lock(&pool.lock)
     return ptr
 
@@ -44,6 +53,10 @@ cdef inline void* take_quickly(
 cdef inline bint put(PoolAllocator pool, void* ptr, Counters* tally) noexcept nogil:
     take_lock(&pool.lock)
     cdef Span* span = live_span(pool, ptr)
+    if CHECKED and span != NULL:
+        if span.state == SLAB:
+            check_slot_is_live(span, <uintptr_t>ptr)
+        mark_free(pool, <uintptr_t>ptr, span.block_nbytes)
     if span != NULL and (span.state != SLAB or frees_slab(pool, span)):
         pool.put_pages_and_unlock(span, tally)
         return True

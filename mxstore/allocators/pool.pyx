@@ -4,6 +4,7 @@ cimport cython
 from libc.stdint cimport SIZE_MAX, uintptr_t
 from libc.string cimport memset
 
+from mxstore.allocators.audit cimport audit, audit_now_and_then
 from mxstore.allocators.base cimport checked_size, count_resize, failed_in_python
 from mxstore.allocators.cache cimport RECENT, cached_bytes, reserved_bytes, used_bytes
 from mxstore.allocators.demand cimport cache_bound, note_use
@@ -25,7 +26,8 @@ from mxstore.allocators.heap cimport (
     split_span,
     take_span,
 )
-from mxstore.allocators.page_map cimport ADDRESS_BITS, set_span_at
+from mxstore.allocators.page_map cimport ADDRESS_BITS, set_span_at, span_at
+from mxstore.allocators.poison cimport mark_free, mark_live, unmark
 from mxstore.allocators.slabs cimport (
     SLOT_MAX,
     SLOT_UNIT,
@@ -39,6 +41,7 @@ from mxstore.allocators.slabs cimport (
 )
 from mxstore.system.atomics cimport drop_lock, take_lock
 from mxstore.system.bits cimport excess, round_down, round_up
+from mxstore.system.checks cimport CHECKED
 from mxstore.system.pages cimport HUGE_PAGE
 
 from mxstore.allocators.stats import Stats
@@ -83,6 +86,7 @@ cdef class PoolAllocator(PageCache):
 
     def stats(self):
         take_lock(&self.lock)
+        audit(self)
         self.coalesce_recent(0)
         cdef Counters counters = self.counters
         cdef size_t reserved = reserved_bytes(self)
@@ -134,6 +138,8 @@ cdef class PoolAllocator(PageCache):
             resized = span.block_nbytes // 2 < new_nbytes <= span.block_nbytes
         elif span != NULL and new_nbytes > SLOT_MAX and new_nbytes >> ADDRESS_BITS == 0:
             resized = resize_block(self, span, round_up(new_nbytes, SLOT_UNIT), tally)
+        if resized:
+            mark_live(self, span, <uintptr_t>ptr, new_nbytes)
         cdef bint unsettled = note_release(self) or reserved_bytes(self) > reserved
         drop_lock(&self.lock)
         if unsettled:
@@ -144,6 +150,7 @@ cdef class PoolAllocator(PageCache):
         take_lock(&self.lock)
         cdef Span* span = live_span(self, ptr)
         cdef size_t nbytes = 0 if span == NULL else span.block_nbytes
+        unmark(self, <uintptr_t>ptr, nbytes)  # The caller may now use all of it.
         drop_lock(&self.lock)
         return nbytes
 
@@ -182,6 +189,9 @@ cdef inline void* take_block(
         if ptr != 0:
             count_taken(pool, request.nbytes, tally)
             note_use(&pool.demand, used_bytes(pool))
+            if CHECKED:
+                mark_live(pool, span_at(&pool.pages, ptr), ptr, nbytes)
+                audit_now_and_then(pool)
         drop_lock(&pool.lock)
         if ptr != 0:
             break
@@ -274,6 +284,7 @@ cdef uintptr_t take_small(PoolAllocator pool, Request* request) noexcept nogil:
         if not make_slab(&pool.slabs, &pool.heap, &pool.pages, slab, request.size_class):
             request.last_resort = True
             return 0
+        mark_free(pool, slab.start, slab.nbytes)
     if slab.holes != 0:
         set_holes(&pool.slabs, slab, 0)
     return take_slot(&pool.slabs, slab)
@@ -332,6 +343,7 @@ cdef void cut_tail(PoolAllocator pool, Span* span, size_t nbytes) noexcept nogil
     cdef size_t needed = round_up(span.ptr + nbytes, PAGE) - span.start
     cdef Span* tail = split_span(span, needed) if needed < span.nbytes else NULL
     if tail != NULL:
+        mark_free(pool, tail.start, tail.nbytes)
         put_span(&pool.heap, tail, DIRTY)
 
 

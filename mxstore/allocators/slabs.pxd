@@ -5,6 +5,7 @@ from libc.stdint cimport uint64_t, uintptr_t
 from mxstore.allocators.heap cimport Heap, Span, push_span, unlink_span
 from mxstore.allocators.page_map cimport PageMap
 from mxstore.system.bits cimport floor_log2
+from mxstore.system.checks cimport CHECKED, check
 
 cdef enum:
     SLOT_UNIT = 64
@@ -47,10 +48,20 @@ cdef inline size_t slab_nbytes(int size_class) noexcept nogil:
 
 
 cdef inline uintptr_t take_slot(Slabs* slabs, Span* slab) noexcept nogil:
+    check(slab.free_count != 0 and slab.holes == 0, "a slot comes from a whole slab with room")
     slab.free_count -= 1
     if slab.free_count == 0:
         unlink_span(&slabs.with_room[slab.size_class], slab)
     return slab.start + <size_t>slab.free_slots[slab.free_count] * SLOT_UNIT
+
+
+cdef inline void check_slot_is_live(const Span* slab, uintptr_t ptr) noexcept nogil:
+    if not CHECKED:
+        return
+    cdef size_t index, offset = ptr - slab.start
+    check(offset % slab.block_nbytes == 0, "a freed pointer starts a slot")
+    for index in range(slab.free_count):
+        check(slab.free_slots[index] != offset // SLOT_UNIT, "a freed slot was live")
 
 
 cdef inline void put_slot(Slabs* slabs, Span* slab, uintptr_t ptr) noexcept nogil:

@@ -1,5 +1,6 @@
 """The copy engine's entry: picks kernels for a pair of arrays, plans, and runs."""
 
+from mxstore.kernels.audit cimport audit_plan
 from mxstore.kernels.blocks cimport run_blocks
 from mxstore.kernels.conversions cimport find_conversion
 from mxstore.kernels.dispatch cimport kernels
@@ -122,6 +123,7 @@ cdef inline size_t threads_for(const Plan* plan) noexcept:
 
 
 cdef bint run_plan(Plan* plan, size_t threads) noexcept nogil:
+    audit_plan(plan)
     plan.scratch = NULL
     if plan.scratch_nbytes != 0:
         plan.scratch = <char*>aligned_malloc(threads * plan.scratch_nbytes, 64)

@@ -1,0 +1,50 @@
+# What blocks.pyx relies on in a plan. A checked build verifies it. AddressSanitizer alone would not
+# see one part of the scratch run into the next, or into another thread's.
+
+from mxstore.kernels.permute cimport MAX_RANK
+from mxstore.kernels.plan cimport CHUNK, DST, SCALE, SRC, Axis, Plan
+from mxstore.system.checks cimport CHECKED, check
+
+
+cdef inline void audit_plan(const Plan* plan) noexcept nogil:
+    if not CHECKED:
+        return
+    cdef size_t nbytes = plan.widths[DST], reach = plan.widths[DST], blocks = 1
+    cdef const Axis* axis
+    cdef int index
+    check(1 <= plan.run_axes <= plan.rank <= MAX_RANK, "a run is made of the plan's axes")
+    for index in range(plan.rank):
+        axis = &plan.axes[index]
+        check(1 <= axis.extent <= axis.length, "a block lies within its axis")
+        check(axis.strides[DST] >= <Py_ssize_t>reach, "no element is written twice")
+        reach += (axis.length - 1) * axis.strides[DST]
+        nbytes *= axis.length
+        blocks *= (axis.length + axis.extent - 1) // axis.extent
+    check(nbytes == plan.nbytes, "the axes cover the destination")
+    check(blocks == plan.blocks, "the blocks cover the axes")
+    if plan.permutes_directly:
+        check(plan.conversion.count == 0, "a direct permutation converts nothing")
+    else:
+        audit_scratch(plan)
+
+
+cdef inline void audit_scratch(const Plan* plan) noexcept nogil:
+    cdef size_t used = 2 * CHUNK if plan.conversion.count != 0 else 0
+    cdef size_t elements = 1
+    cdef const Axis* axis
+    cdef int index, operand
+    for index in range(plan.rank):
+        axis = &plan.axes[index]
+        check(axis.staged >= elements, "no two elements share a place in a stage")
+        elements += (axis.extent - 1) * axis.staged
+    for operand in range(<int>SRC if plan.stages else <int>SCALE, plan.operands):
+        check(plan.stage_at[operand] >= used, "the stages lie apart")
+        used = plan.stage_at[operand] + elements * plan.widths[operand]
+    if plan.packs:
+        check(plan.stages and plan.pack_at >= used, "the pack lies after the stages")
+        used = plan.pack_at + plan.widths[SRC]
+        for index in range(plan.rank):
+            axis = &plan.axes[plan.pack_order[index]]
+            check(axis.packed >= used - plan.pack_at, "no two elements share a place in the pack")
+            used += (axis.extent - 1) * axis.packed
+    check(used <= plan.scratch_nbytes, "the scratch holds all its parts")
