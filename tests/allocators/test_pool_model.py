@@ -1,6 +1,7 @@
 """Random histories of the pool, checked against a plain list of what should be live."""
 
 import bisect
+import math
 import random
 
 import numpy as np
@@ -23,15 +24,15 @@ UPSTREAMS = {
 
 
 class History:
-    def __init__(self, pool, seed, *, touches):
-        self.pool, self.touches = pool, touches
+    def __init__(self, pool, seed, *, touches, least=1, trims=True):
+        self.pool, self.touches, self.least, self.trims = pool, touches, least, trims
         self.rng = random.Random(seed)
         self.live = []  # (ptr, storage, fill, bytes as handed out), by address.
-        self.allocations = self.in_use = self.peak = 0
+        self.allocations = self.in_use = self.peak = self.largest = 0
 
     def allocate(self):
         rng = self.rng
-        nbytes = int(2 ** rng.uniform(0, 22.5))
+        nbytes = int(2 ** rng.uniform(math.log2(self.least), 22.5))
         if self.live and rng.random() < 0.3:
             nbytes = rng.choice(self.live)[1].nbytes
         alignment = 1 << rng.choice([6, 6, rng.randrange(13), rng.randrange(22)])
@@ -56,6 +57,7 @@ class History:
         self.allocations += 1
         self.in_use += handed_out
         self.peak = max(self.peak, self.in_use)
+        self.largest = max(self.largest, handed_out)
 
     def free(self):
         _, block, fill, handed_out = self.live.pop(self.rng.randrange(len(self.live)))
@@ -68,6 +70,7 @@ class History:
         stats = self.pool.stats()
         assert stats.num_allocs == self.allocations
         assert (stats.bytes_in_use, stats.peak_bytes_in_use) == (self.in_use, self.peak)
+        assert stats.largest_alloc_size == self.largest
         assert stats.bytes_reserved >= stats.bytes_in_use + stats.largest_free_block
 
     def run(self, steps):
@@ -77,7 +80,7 @@ class History:
                 self.allocate()
             else:
                 self.free()
-            if self.rng.random() < 0.02:
+            if self.rng.random() < 0.02 and self.trims:
                 self.pool.trim()
             if self.rng.random() < 0.1:  # Not every step, since asking makes the pool coalesce.
                 self.check_statistics()
@@ -102,6 +105,23 @@ def test_a_random_history_keeps_blocks_apart_intact_and_counted(source, max_cach
     assert upstream is None or upstream.stats().bytes_in_use == 0
     if source == "debug":
         upstream.check()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_after_a_random_history_every_region_is_one_free_block_again(seed):
+    upstream = UnmappedAllocator()
+    pool = PoolAllocator(upstream, max_cached="1GiB")
+    # No slots, since each size of them keeps a slab. No trims, which drop a region in any state.
+    History(pool, seed, touches=False, least=33_000, trims=False).run(800)
+    regions = {ptr: nbytes for ptr, (nbytes, _, _) in upstream.live.items()}
+    assert len(regions) > 10
+    assert pool.stats().bytes_reserved == sum(regions.values())
+    blocks = []
+    for nbytes in sorted(regions.values(), reverse=True):
+        assert pool.stats().largest_free_block == nbytes
+        # A region of exactly 1 MiB serves only smaller requests.
+        blocks.append(mxs.alloc(nbytes - 4096 * (nbytes == MIB), allocator=pool))
+    assert {block.ptr for block in blocks} == set(regions) == set(upstream.live)
 
 
 @pytest.mark.parametrize("seed", range(5))
