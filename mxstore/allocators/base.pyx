@@ -4,7 +4,7 @@ from cpython.long cimport PyLong_AsLongAndOverflow
 from libc.stdint cimport uintptr_t
 from libc.string cimport memset
 
-from mxstore.system.atomics cimport atomic_add, atomic_raise_to, atomic_subtract
+from mxstore.system.atomics cimport atomic_add, atomic_raise_to, atomic_subtract, load_relaxed
 
 import operator
 import threading
@@ -75,10 +75,14 @@ cdef class Allocator:
 
     def stats(self):
         """Returns this allocator's own counters."""
-        cdef dict counters = self.counters
+        cdef size_t in_use = load_relaxed(&self.counters.bytes_in_use)
         return Stats(
-            **counters,
-            bytes_reserved=counters["bytes_in_use"],
+            num_allocs=load_relaxed(&self.counters.num_allocs),
+            bytes_in_use=in_use,
+            # Another thread may have counted its block and not yet raised the peak.
+            peak_bytes_in_use=max(load_relaxed(&self.counters.peak_bytes_in_use), in_use),
+            largest_alloc_size=load_relaxed(&self.counters.largest_alloc_size),
+            bytes_reserved=in_use,
             largest_free_block=0,
             bytes_limit=None,
         )
@@ -87,7 +91,9 @@ cdef class Allocator:
         """Gives cached memory back at once."""
 
     def __repr__(self):
-        in_use = format_size(self.counters.bytes_in_use)
+        # Only an allocator that keeps its own counters knows which lock guards them.
+        stats = self.stats() if self.counts_itself else Allocator.stats(self)
+        in_use = format_size(stats.bytes_in_use)
         return f"<{type(self).__name__} on {self.memory_space}: {in_use} in use>"
 
     cdef void* c_allocate(self, size_t nbytes, size_t alignment) noexcept nogil:

@@ -17,7 +17,7 @@ cdef class PageCache(Adaptor):
     # allocates or frees, so the collector may free a block in the middle of an allocation.
     cdef Lock lock
     cdef size_t capacity       # On the bytes in use. SIZE_MAX except on a simulated device.
-    cdef bint ticking          # The upkeep thread runs in this process, or is not needed.
+    cdef bint ticking          # Atomic. The upkeep thread runs in this process, or is not needed.
     cdef int recent_count
     cdef size_t recent_bytes
     cdef Span* recent[RECENT]  # Large blocks just freed, oldest first, PARKED for reuse as is.

@@ -23,7 +23,7 @@ from mxstore.allocators.heap cimport (
 from mxstore.allocators.page_map cimport ADDRESS_BITS, clear_page_map, set_span_at
 from mxstore.allocators.poison cimport unmark
 from mxstore.allocators.slabs cimport SIZE_CLASSES, free_pages, retire_slab, set_holes
-from mxstore.system.atomics cimport drop_lock, take_lock
+from mxstore.system.atomics cimport drop_lock, load_flag, store_flag, take_lock
 from mxstore.system.bits cimport excess, round_down, round_up
 from mxstore.system.pages cimport (
     HUGE_PAGE,
@@ -102,7 +102,9 @@ cdef class PageCache(Adaptor):
         cdef size_t roomy = nbytes
         if tier != LARGE_TIER:
             # The first ones are too small for huge pages, so small programs stay small.
+            take_lock(&self.lock)
             roomy = self.heap.mapped[<int>tier] // 2 if self.paged else 0
+            drop_lock(&self.lock)
             roomy = round_down(min(roomy, <size_t>SMALL_REGION_MAX), HUGE_PAGE)
             roomy = max(roomy, nbytes, <size_t>SMALL_TIER_MAX)
         elif self.paged and not address_space_is_limited():
@@ -152,8 +154,8 @@ cdef class PageCache(Adaptor):
             allowance = min(allowance + tails, cache_bound(&self.demand))
         cdef bint over = cached_bytes(self) > allowance
         drop_lock(&self.lock)
-        if not self.ticking:
-            self.ticking = start_ticking()
+        if not load_flag(&self.ticking):
+            store_flag(&self.ticking, start_ticking())
         if not over:
             return
         self.drop_idle_regions(allowance)
@@ -219,8 +221,8 @@ cdef class PageCache(Adaptor):
     cdef void shrink_to(self, size_t allowance, size_t granule) noexcept nogil:
         """Gives back the longest-unused dirty pages, in aligned multiples of `granule`."""
         cdef Span* span
-        cdef bint released = self.releases_pages
         take_lock(&self.lock)
+        cdef bint released = self.releases_pages
         while released and self.heap.dirty > allowance:
             span = self.claim_victim(self.heap.dirty - allowance, granule)
             if span == NULL:
@@ -326,7 +328,7 @@ cdef class PageCache(Adaptor):
                 break_huge_page(region, start)
             if end % HUGE_PAGE != 0:
                 break_huge_page(region, end)
-            if region.broken and huge_pages_wanted and inner_nbytes != 0:
+            if load_flag(&region.broken) and huge_pages_wanted and inner_nbytes != 0:
                 advise_huge_pages(<void*>inner, inner_nbytes, True)
         return self.upstream.c_release_pages(<void*>start, nbytes)
 
@@ -347,7 +349,7 @@ cdef class PageCache(Adaptor):
     cdef void on_fork(self, ForkStage stage) noexcept nogil:
         """Keeps cached pages out of the child: shared, each would be copied on its next use."""
         if stage == IN_CHILD:
-            self.ticking = not self.native
+            store_flag(&self.ticking, not self.native)
         if not self.paged:
             return
         self.coalesce_recent(0)
@@ -386,7 +388,7 @@ cdef inline size_t region_alignment(PageCache cache, size_t nbytes) noexcept nog
 cdef void break_huge_page(Region* region, size_t address) noexcept nogil:
     cdef size_t start = round_down(address, HUGE_PAGE)
     advise_huge_pages(<void*>start, min(HUGE_PAGE, region.start + region.nbytes - start), False)
-    region.broken = True
+    store_flag(&region.broken, True)
 
 
 cdef size_t resident_in_cache(void* cache) noexcept nogil:

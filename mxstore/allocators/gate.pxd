@@ -6,7 +6,7 @@ from mxstore.allocators.base cimport Allocator, Counters
 from mxstore.allocators.pointer_table cimport PointerTable
 from mxstore.allocators.pool cimport PoolAllocator, put, take_quickly
 from mxstore.allocators.watchers cimport Refusal, watch
-from mxstore.system.atomics cimport atomic_load
+from mxstore.system.atomics cimport atomic_load, load_pointer
 
 cdef enum:
     GIL_FREE_ZERO = 262144  # From this size, callers let other threads run while it is cleared.
@@ -49,7 +49,9 @@ cdef inline bint gate_free(Gate gate, void* ptr) noexcept nogil:
 
 cdef inline bint goes_home(Gate gate, void* allocator) noexcept nogil:
     # Racing with a change of registry only decides which side of it a request falls on.
-    return (allocator if allocator != NULL else gate.native_winner) == <void*>gate.home
+    if allocator == NULL:
+        allocator = load_pointer(&gate.native_winner)
+    return allocator == <void*>gate.home
 
 
 # Unless it is the `last_try`, watchers are not told of a lack of room.

@@ -28,6 +28,7 @@ from mxstore.system.atomics cimport (
     atomic_store,
     atomic_subtract,
     drop_lock,
+    store_pointer,
     take_lock,
 )
 
@@ -70,7 +71,7 @@ cdef class Gate:
             if allocator.native:
                 native = allocator
         take_lock(&self.home.lock)
-        self.native_winner = <void*>native
+        store_pointer(&self.native_winner, <void*>native)
         drop_lock(&self.home.lock)
         self.winner = ranked[0] if ranked else None
         self.forget_retired()

@@ -36,7 +36,7 @@ cdef struct Region:
     size_t nbytes
     size_t taken   # Bytes in spans that are not free.
     Tier tier
-    bint broken    # Some of its huge pages were turned off.
+    bint broken    # Atomic. Some of its huge pages were turned off.
     bint unwanted  # It is about to go back to the upstream.
     Span* first
     Region* next

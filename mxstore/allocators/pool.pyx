@@ -39,7 +39,7 @@ from mxstore.allocators.slabs cimport (
     slot_nbytes,
     take_slot,
 )
-from mxstore.system.atomics cimport drop_lock, take_lock
+from mxstore.system.atomics cimport drop_lock, load_flag, take_lock
 from mxstore.system.bits cimport excess, round_down, round_up
 from mxstore.system.checks cimport CHECKED
 from mxstore.system.pages cimport HUGE_PAGE
@@ -200,7 +200,7 @@ cdef inline void* take_block(
         request.last_resort = not pool.grow(request.tier, request.span_nbytes)
         if request.last_resort and failed_in_python(pool):
             return NULL
-    if request.faults or not pool.ticking:
+    if request.faults or not load_flag(&pool.ticking):
         pool.settle()
     if zero:
         clear(pool, max(ptr, request.stale.start), min(ptr + nbytes, request.stale.end))
@@ -242,7 +242,7 @@ cdef void clear(PoolAllocator pool, uintptr_t start, uintptr_t end) noexcept nog
 cdef inline bint note_release(PoolAllocator pool) noexcept nogil:
     """Returns whether the cache needs settling."""
     note_use(&pool.demand, used_bytes(pool))
-    return cached_bytes(pool) > cache_bound(&pool.demand) or not pool.ticking
+    return cached_bytes(pool) > cache_bound(&pool.demand) or not load_flag(&pool.ticking)
 
 
 cdef inline void park(PoolAllocator pool, Span* span) noexcept nogil:

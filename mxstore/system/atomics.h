@@ -33,6 +33,9 @@ static inline void mx_raise_to(size_t *value, size_t least) {
     }
 }
 
+#define mx_load_relaxed(value) __atomic_load_n(value, __ATOMIC_RELAXED)
+#define mx_store_relaxed(value, next) __atomic_store_n(value, next, __ATOMIC_RELAXED)
+
 static inline void mx_pause(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();

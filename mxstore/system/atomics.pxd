@@ -8,6 +8,15 @@ cdef extern from "mxstore/system/atomics.h" nogil:
     void atomic_raise_to "mx_raise_to"(size_t* value, size_t least)
     void pause "mx_pause"()
 
+    # These order nothing, and cost what a plain access does. They are for a value that one thread
+    # may read while another writes it, where either answer will do.
+    size_t load_relaxed "mx_load_relaxed"(const size_t* value)
+    void store_relaxed "mx_store_relaxed"(size_t* value, size_t next)
+    bint load_flag "mx_load_relaxed"(const bint* flag)
+    void store_flag "mx_store_relaxed"(bint* flag, bint next)
+    void* load_pointer "mx_load_relaxed"(void** pointer)
+    void store_pointer "mx_store_relaxed"(void** pointer, void* next)
+
     # Zeroed memory is an unlocked Lock. It is not reentrant. Never wait for the GIL, or run
     # Python code, while holding one. Enroll it (upkeep.pxd) so that it survives fork.
     ctypedef struct Lock "mx_lock":
