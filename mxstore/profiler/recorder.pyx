@@ -106,7 +106,7 @@ cdef class Recorder(Watcher):
                 ledger = ledger_at(self, index)
                 gate = living.get(ledger.serial)
                 if gate is not None:
-                    ledger.timeline.reserved = reserved_bytes(gate.home)
+                    ledger.timeline.reserved = reserved_at(gate)
                 add_rows(ledger, self.stacks, gate, &self.peak, self.now, tables)
             tables["frames"], tables["stacks"] = self.stacks.rows()
             tables["blocks"] = block_rows(self.largest)
@@ -126,7 +126,7 @@ cdef class Recorder(Watcher):
         cdef size_t index
         take_lock(&watch.lock)
         self.read_clock()
-        ledger_at(self, 0).timeline.reserved = reserved_bytes(self.host.home)
+        ledger_at(self, 0).timeline.reserved = reserved_at(self.host)
         for index in range(self.ledgers.count):
             timeline = &ledger_at(self, index).timeline
             timeline.rss = rss
@@ -161,8 +161,7 @@ cdef class Recorder(Watcher):
                 )
             ]
         table_put(&ledger.blocks, Entry(ptr, nbytes, index, logged))
-        # Read without the pool's lock: a figure that is a moment stale does no harm here.
-        ledger.timeline.reserved = reserved_bytes((<Gate>gate).home)
+        ledger.timeline.reserved = reserved_at(<Gate>gate)
         cdef Account* account = change(self, ledger, index, 1, nbytes)
         account.total.count += 1
         account.total.nbytes += nbytes
@@ -206,6 +205,13 @@ cdef int handle_refusal(void* unused) except -1:
     for handler in tuple(refusal_handlers):
         handler()
     return 0
+
+
+cdef inline size_t reserved_at(Gate gate) noexcept nogil:
+    take_lock(&gate.home.lock)  # In the middle of a merge, a whole span is missing from the sum.
+    cdef size_t nbytes = reserved_bytes(gate.home)
+    drop_lock(&gate.home.lock)
+    return nbytes
 
 
 cdef inline void count_event(Recorder recorder, bint timed) noexcept nogil:

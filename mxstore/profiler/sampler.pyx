@@ -23,7 +23,15 @@ from mxstore.profiler.frames cimport (
     walk_stack,
 )
 from mxstore.profiler.recorder cimport Recorder
-from mxstore.system.atomics cimport atomic_add, atomic_load, atomic_store, drop_lock, take_lock
+from mxstore.system.atomics cimport (
+    atomic_add,
+    atomic_load,
+    atomic_store,
+    drop_lock,
+    load_relaxed,
+    store_relaxed,
+    take_lock,
+)
 from mxstore.system.bits cimport excess
 from mxstore.system.pages cimport peak_resident_bytes
 from mxstore.system.process cimport (
@@ -78,7 +86,7 @@ cdef class Sampler:
     cdef Thread* starter
     cdef long starter_id
     cdef readonly size_t start_rss
-    cdef readonly size_t rss
+    cdef size_t sampled         # Atomic, as is the next.
     cdef size_t sampled_peak
     cdef size_t earlier_peak    # The kernel's high-water mark at the start.
     cdef Py_ssize_t unseen_high  # Of resident memory less mxstore's own.
@@ -100,16 +108,20 @@ cdef class Sampler:
             raise MemoryError
         self.earlier_peak = peak_resident_bytes()
         self.unseen_high = self.measure_unseen()
-        self.start_rss = self.rss
+        self.start_rss = self.sampled
 
     def __dealloc__(self):
         free(self.queue)
 
     @property
+    def rss(self):
+        return load_relaxed(&self.sampled)
+
+    @property
     def peak_rss(self):
         """Exact if the process has passed its earlier peak, and else the highest sample."""
         cdef size_t peak = peak_resident_bytes()
-        return max(self.sampled_peak, peak if peak > self.earlier_peak else 0)
+        return max(load_relaxed(&self.sampled_peak), peak if peak > self.earlier_peak else 0)
 
     def run(self):
         with nogil:
@@ -183,19 +195,23 @@ cdef class Sampler:
         # Counted on both sides of the reading, so that what the pool takes or gives back
         # meanwhile is not mistaken for another's.
         cdef size_t own = self.own_bytes()
-        self.rss = resident_bytes()
-        self.sampled_peak = max(self.sampled_peak, self.rss)
-        return <Py_ssize_t>self.rss - <Py_ssize_t>max(own, self.own_bytes())
+        cdef size_t rss = resident_bytes()
+        store_relaxed(&self.sampled, rss)
+        store_relaxed(&self.sampled_peak, max(self.sampled_peak, rss))
+        return <Py_ssize_t>rss - <Py_ssize_t>max(own, self.own_bytes())
 
     cdef size_t own_bytes(self) noexcept nogil:
-        return resident_in_tenants() + excess(
+        take_lock(&self.recorder.host.home.lock)
+        cdef size_t outside_pool = excess(
             self.recorder.host.counters.bytes_in_use, self.recorder.host.home.counters.bytes_in_use
         )
+        drop_lock(&self.recorder.host.home.lock)
+        return resident_in_tenants() + outside_pool
 
     cdef void sample(self) noexcept nogil:
         cdef Py_ssize_t growth = self.measure_unseen() - self.unseen_high
         cdef Sample sample
-        self.recorder.note_resident(self.rss)
+        self.recorder.note_resident(self.sampled)
         sample.continues = self.growing
         self.growing = growth >= GROWTH_MIN
         if not self.growing:
