@@ -3,6 +3,7 @@
 cimport cython
 
 from mxstore.allocators.base cimport Allocator
+from mxstore.system.atomics cimport store_flag
 
 import weakref
 
@@ -35,7 +36,7 @@ cdef class Device:
             raise TypeError(f"{self.name} is already set up")
         if not isinstance(memory, Gate):
             source = checked_for_space(memory, f"{platform}:{index}")
-            source.addressable = addressable
+            store_flag(&source.addressable, addressable)  # A pool's upkeep is already reading it.
             memory = Gate(source if isinstance(source, PoolAllocator) else PoolAllocator(source))
         self.platform = platform
         self.index = index
