@@ -22,6 +22,7 @@ MACROS = [
     ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
 ]
 LINK_FLAGS = ["-pthread"]
+DEPENDS: list[str] = []
 DIRECTIVES = {
     "language_level": 3,
     "cdivision": True,
@@ -43,6 +44,7 @@ if SANITIZER:
     FLAGS += ["-O1", "-g1", "-fno-omit-frame-pointer", "-UNDEBUG", "-fno-wrapv"]
     FLAGS += ["-DMXSTORE_CHECKED", *SANITIZERS[SANITIZER]]
     LINK_FLAGS += SANITIZERS[SANITIZER]
+    DEPENDS += [__file__, str(PACKAGE / "system" / "checks.h")]  # Or a check could be stale.
 
 SIMD_EXTENSION = "mxstore.kernels.dispatch"
 SIMD_SOURCE = str(PACKAGE / "kernels" / "simd" / "level.c")
@@ -85,7 +87,7 @@ def extension(source: Path) -> Extension:
         [str(source)],
         include_dirs=[".", numpy.get_include()],
         define_macros=MACROS,
-        depends=[__file__] if SANITIZER else [],  # Or new flags would rebuild nothing.
+        depends=DEPENDS.copy(),
         extra_compile_args=FLAGS,
         extra_link_args=LINK_FLAGS,
     )

@@ -21,10 +21,10 @@ from mxstore.allocators.heap cimport (
     split_span,
 )
 from mxstore.allocators.page_map cimport ADDRESS_BITS, clear_page_map, set_span_at
-from mxstore.allocators.poison cimport unmark
 from mxstore.allocators.slabs cimport SIZE_CLASSES, free_pages, retire_slab, set_holes
 from mxstore.system.atomics cimport drop_lock, load_flag, store_flag, take_lock
 from mxstore.system.bits cimport excess, round_down, round_up
+from mxstore.system.checks cimport unpoison
 from mxstore.system.pages cimport (
     HUGE_PAGE,
     address_space_is_limited,
@@ -82,7 +82,7 @@ cdef class PageCache(Adaptor):
         cdef Region* region = self.heap.regions
         while region != NULL:
             forget_region(&self.heap, region)
-            unmark(self, region.start, region.nbytes)
+            unpoison(region.start, region.nbytes)
             region = region.next
         if self.native:
             self.unmap_regions(self.heap.regions)
@@ -141,7 +141,7 @@ cdef class PageCache(Adaptor):
         cdef size_t peak_resident = peak_resident_bytes()
         take_lock(&self.lock)
         cdef size_t tails = 0  # Of rounded regions, which a block of the same size needs again.
-        if not self.addressable:  # Such memory is never resident here.
+        if not load_flag(&self.addressable):  # Such memory is never resident here.
             tails = self.counters.peak_bytes_in_use // TAIL_DIVISOR
             peak_resident = self.counters.peak_bytes_in_use + tails
         self.demand.peak_resident = peak_resident
@@ -197,7 +197,7 @@ cdef class PageCache(Adaptor):
             if region.taken == 0 and (allowance == 0 or region.unwanted):
                 link[0] = region.next
                 forget_region(&self.heap, region)
-                unmark(self, region.start, region.nbytes)
+                unpoison(region.start, region.nbytes)
                 region.next = idle
                 idle = region
             else:
@@ -335,7 +335,7 @@ cdef class PageCache(Adaptor):
     # Upkeep
 
     cdef void on_tick(self) noexcept nogil:
-        cdef size_t headroom = memory_headroom() if self.addressable else SIZE_MAX
+        cdef size_t headroom = memory_headroom() if load_flag(&self.addressable) else SIZE_MAX
         if self.demand.ticks % SWEEP_TICKS == SWEEP_TICKS - 1:
             self.sweep_slabs()
         take_lock(&self.lock)

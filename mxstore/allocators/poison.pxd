@@ -27,8 +27,3 @@ cdef inline void mark_live(
 cdef inline void mark_free(PageCache pool, uintptr_t start, size_t nbytes) noexcept nogil:
     if CHECKED and pool.addressable:
         poison(start, nbytes)
-
-
-cdef inline void unmark(PageCache pool, uintptr_t start, size_t nbytes) noexcept nogil:
-    if CHECKED and pool.addressable:
-        unpoison(start, nbytes)

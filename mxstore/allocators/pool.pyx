@@ -27,7 +27,7 @@ from mxstore.allocators.heap cimport (
     take_span,
 )
 from mxstore.allocators.page_map cimport ADDRESS_BITS, set_span_at, span_at
-from mxstore.allocators.poison cimport mark_free, mark_live, unmark
+from mxstore.allocators.poison cimport mark_free, mark_live
 from mxstore.allocators.slabs cimport (
     SLOT_MAX,
     SLOT_UNIT,
@@ -41,7 +41,7 @@ from mxstore.allocators.slabs cimport (
 )
 from mxstore.system.atomics cimport drop_lock, load_flag, take_lock
 from mxstore.system.bits cimport excess, round_down, round_up
-from mxstore.system.checks cimport CHECKED
+from mxstore.system.checks cimport CHECKED, unpoison
 from mxstore.system.pages cimport HUGE_PAGE
 
 from mxstore.allocators.stats import Stats
@@ -150,7 +150,7 @@ cdef class PoolAllocator(PageCache):
         take_lock(&self.lock)
         cdef Span* span = live_span(self, ptr)
         cdef size_t nbytes = 0 if span == NULL else span.block_nbytes
-        unmark(self, <uintptr_t>ptr, nbytes)  # The caller may now use all of it.
+        unpoison(<uintptr_t>ptr, nbytes)  # The caller may now use all of it.
         drop_lock(&self.lock)
         return nbytes
 

@@ -11,6 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "checks.h"
+
 static inline int mx_start_thread(void *(*run)(void *), void *argument, const char *name) {
     /* The thread inherits this mask, so the program's signals go to its own threads. */
     sigset_t blocked, before;
@@ -19,7 +21,7 @@ static inline int mx_start_thread(void *(*run)(void *), void *argument, const ch
     sigdelset(&blocked, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     pthread_t thread;
-    int started = pthread_create(&thread, NULL, run, argument) == 0;
+    int started = mx_create_thread(&thread, run, argument) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (started) {
         pthread_setname_np(thread, name);
