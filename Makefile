@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find mxstore -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]') setup.py
 
-.PHONY: build demo test test-interop test-cross test-cuda test-numpy lint bench clean
+.PHONY: build demo test test-interop test-cross test-cuda test-numpy sanitize lint bench clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/built
@@ -28,6 +28,9 @@ test-cuda:
 
 test-numpy: build $(VENV)/has-numpy-tests
 	PATH="$(abspath $(BIN)):$$PATH" python tests/numpy_suite.py
+
+sanitize: build $(VENV)/has-test
+	$(BIN)/python tests/sanitizers $(ARGS)
 
 lint: build $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -19,6 +19,21 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 HANG_SECONDS = 240
+SANITIZER = os.environ.get("MXSTORE_SANITIZE")
+
+collect_ignore = [] if SANITIZER else ["sanitizers"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "unsanitized(reason, under=None): skipped under that sanitizer, or under both"
+    )
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("unsanitized"):
+        if SANITIZER and marker.kwargs.get("under") in (None, SANITIZER):
+            pytest.skip(*marker.args)
 
 
 @pytest.fixture
