@@ -16,6 +16,7 @@ MIB = 1 << 20
 needs_huge_pages = pytest.mark.skipif(
     not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="the kernel has no huge pages"
 )
+needs_a_prompt_free = pytest.mark.unsanitized("free() quarantines the pages", under="address")
 
 
 def touched(nbytes, allocator):
@@ -37,7 +38,13 @@ def mapping_flags(address):
     )
 
 
-@pytest.mark.parametrize("upstream", [lambda: None, SystemAllocator], ids=["kernel", "system"])
+@pytest.mark.parametrize(
+    "upstream",
+    [
+        pytest.param(lambda: None, id="kernel"),
+        pytest.param(SystemAllocator, id="system", marks=needs_a_prompt_free),
+    ],
+)
 def test_trim_returns_the_pages_of_freed_blocks(upstream):
     pool = PoolAllocator(upstream(), max_cached="1GiB")
     block = touched(40 * MIB, pool)

@@ -8,6 +8,8 @@ import pytest
 
 from mxstore.profiler.growth import UNKNOWN, GrowthLog
 
+counts_resident_memory = pytest.mark.unsanitized("its shadow is resident too", under="thread")
+
 
 @pytest.fixture
 def growth_of(run_python, tmp_path):
@@ -38,6 +40,7 @@ def blamed(growth):
     return {source for source, mib in growth.items() if source and mib > 8}
 
 
+@counts_resident_memory
 def test_the_sleep_after_a_call_that_holds_the_gil_is_not_blamed(growth_of):
     growth = growth_of("""
         kept = b"x" * (100 << 20)
@@ -47,6 +50,7 @@ def test_the_sleep_after_a_call_that_holds_the_gil_is_not_blamed(growth_of):
     assert 85 < sum(growth.values()) < 120
 
 
+@counts_resident_memory
 def test_the_thread_that_waits_for_a_worker_is_not_blamed(growth_of):
     growth = growth_of("""
         import threading
@@ -65,6 +69,7 @@ def test_the_thread_that_waits_for_a_worker_is_not_blamed(growth_of):
 @pytest.mark.skipif(
     resource.getrusage(resource.RUSAGE_SELF).ru_minflt == 0, reason="the kernel counts no faults"
 )
+@counts_resident_memory
 def test_a_busy_thread_is_not_blamed_for_anothers_growth(growth_of):
     growth = growth_of("""
         import os, threading
@@ -88,6 +93,7 @@ def test_a_line_that_goes_on_growing_is_named(growth_of):
     assert growth.get('kept.append(b"x" * (32 << 20))', 0) > 0
 
 
+@counts_resident_memory
 def test_tensors_are_not_unseen_growth(growth_of):
     growth = growth_of("kept = [numpy.ones(10 << 20, 'u1') for _ in range(10)]")
     assert sum(growth.values()) < 16
