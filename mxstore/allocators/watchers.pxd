@@ -3,7 +3,7 @@
 
 from libc.stdint cimport uintptr_t
 
-from mxstore.system.atomics cimport Lock
+from mxstore.system.atomics cimport Lock, drop_lock, take_lock
 
 
 cdef enum Refuser:
@@ -46,3 +46,11 @@ cdef struct Watch:
 
 
 cdef Watch watch
+
+
+cdef inline size_t read_watched(const size_t* field) noexcept nogil:
+    """Reads a watcher's field from outside its callbacks, which other threads may be in."""
+    take_lock(&watch.lock)
+    cdef size_t value = field[0]
+    drop_lock(&watch.lock)
+    return value

@@ -12,7 +12,7 @@ from mxstore.allocators.pointer_table cimport (
     table_put,
     table_reserve,
 )
-from mxstore.allocators.watchers cimport BY_BUDGET, Refusal, Watcher
+from mxstore.allocators.watchers cimport BY_BUDGET, Refusal, Watcher, read_watched
 
 
 cdef class Budget(Watcher):
@@ -23,8 +23,8 @@ cdef class Budget(Watcher):
     cdef size_t counted
     cdef readonly size_t limit
     # The latest refusal, if any: its size, and the bytes that were counted then.
-    cdef readonly size_t refused_nbytes
-    cdef readonly size_t refused_at
+    cdef size_t last_refused
+    cdef size_t counted_then
 
     def __cinit__(self, Gate gate not None, size_t limit):
         self.gate = gate
@@ -32,6 +32,14 @@ cdef class Budget(Watcher):
 
     def __dealloc__(self):
         table_clear(&self.live)
+
+    @property
+    def refused_nbytes(self):
+        return read_watched(&self.last_refused)
+
+    @property
+    def refused_at(self):
+        return read_watched(&self.counted_then)
 
     cdef bint has_room(
         self, void* gate, size_t nbytes, uintptr_t replaced, Refusal* why
@@ -43,8 +51,8 @@ cdef class Budget(Watcher):
         if others <= self.limit and nbytes <= self.limit - others:
             return table_reserve(&self.live)
         why[0] = Refusal(BY_BUDGET, self.limit, self.counted)
-        self.refused_nbytes = nbytes
-        self.refused_at = self.counted
+        self.last_refused = nbytes
+        self.counted_then = self.counted
         return False
 
     cdef void allocated(self, void* gate, uintptr_t ptr, size_t nbytes) noexcept nogil:

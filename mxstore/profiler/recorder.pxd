@@ -20,8 +20,8 @@ cdef class Recorder(Watcher):  # The watch lock guards its fields.
     cdef Peak peak
     cdef readonly int64_t origin  # Monotonic nanoseconds.
     cdef int64_t now     # When the clock was last read, since `origin`.
-    cdef readonly size_t events
-    cdef readonly size_t refusals
+    cdef size_t event_count
+    cdef size_t refusal_count
 
     cdef void read_clock(self) noexcept nogil
     # Moves the timelines on, though nothing was allocated. It takes the lock itself.

@@ -12,7 +12,7 @@ from mxstore.allocators.pointer_table cimport (
     table_put,
     table_reserve,
 )
-from mxstore.allocators.watchers cimport Refusal, watch
+from mxstore.allocators.watchers cimport Refusal, read_watched, watch
 from mxstore.profiler.largest cimport Lifetime, block_rows, is_worth_logging, log_block
 from mxstore.profiler.ledger cimport (
     Account,
@@ -72,7 +72,15 @@ cdef class Recorder(Watcher):
 
     @property
     def peak_bytes(self):
-        return self.peak.nbytes
+        return read_watched(&self.peak.nbytes)
+
+    @property
+    def events(self):
+        return read_watched(&self.event_count)
+
+    @property
+    def refusals(self):
+        return read_watched(&self.refusal_count)
 
     def current_stack(self):
         take_lock(&watch.lock)
@@ -191,7 +199,7 @@ cdef class Recorder(Watcher):
         cdef size_t index = account_of(ledger, self.stacks, self.stacks.current())
         cdef Account* account = &(<Account*>ledger.accounts.items)[index]
         count_event(self, True)
-        self.refusals += 1
+        self.refusal_count += 1
         account.failures += 1
         account.failed_nbytes = nbytes
         account.failed_live = ledger.timeline.live
@@ -215,8 +223,8 @@ cdef inline size_t reserved_at(Gate gate) noexcept nogil:
 
 
 cdef inline void count_event(Recorder recorder, bint timed) noexcept nogil:
-    recorder.events += 1
-    if timed or recorder.events % TIMED_EVERY == 0:
+    recorder.event_count += 1
+    if timed or recorder.event_count % TIMED_EVERY == 0:
         recorder.read_clock()
 
 
