@@ -23,7 +23,7 @@ __attribute__((noreturn, cold, unused)) static void mx_check_failed(const char *
 }
 #else
 #define MX_CHECKED 0
-#define mx_check(holds, claim) ((void)sizeof(holds))
+#define mx_check(holds, claim) ((void)sizeof(holds), (void)(claim))
 #endif
 
 #if defined(MXSTORE_CHECKED) && defined(__SANITIZE_ADDRESS__)
