@@ -192,6 +192,7 @@ def test_file_names_stay_text(cli, arrays):
 
 def test_the_progress_bar_is_drawn_on_a_terminal_only(command, arrays, tmp_path):
     env = {"TERM": "xterm", "FORCE_COLOR": "1", "PYTHONUTF8": "1"}
+    env |= {name: os.environ[name] for name in os.environ if re.search("PRELOAD|SAN_OPT", name)}
     assert command("transfer", "in.safetensors", env=env).stderr == ""
 
     reader, terminal = pty.openpty()

@@ -19,6 +19,7 @@ def run(run_python):
     return lambda code: run_python(PRELUDE + textwrap.dedent(code))
 
 
+@pytest.mark.unsanitized("it starts a thread of its own beside the first", under="thread")
 def test_dropped_and_idle_streams_leave_no_thread_behind(run):
     process = run("""
         import contextlib

@@ -143,6 +143,7 @@ def test_a_thread_with_no_python_stack_gets_a_site_that_says_so(either_reader):
     assert (site.filename, site.nbytes, site.stack) == ("<no Python stack>", 4000, ())
 
 
+@pytest.mark.unsanitized("a freed address is quarantined, not reused", under="address")
 def test_dead_code_is_not_confused_with_the_code_that_takes_its_address(either_reader):
     kept, addresses = [], set()
     with mxs.profile() as p:
