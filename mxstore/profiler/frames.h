@@ -31,7 +31,10 @@ typedef _PyInterpreterFrame mx_raw_frame;
 #define MX_CODE(frame) ((PyCodeObject *)(frame)->f_executable)
 #define MX_INSTRUCTION(frame) ((frame)->instr_ptr)
 #endif
-#define MX_OFFSET(frame) (int)((char *)MX_INSTRUCTION(frame) - MX_CODE(frame)->co_code_adaptive)
+/* In integers, because the pointers of a peeked frame may be anything. */
+#define MX_OFFSET(frame)                                                 \
+    (int)((uintptr_t)MX_INSTRUCTION(frame) - (uintptr_t)MX_CODE(frame) - \
+          offsetof(PyCodeObject, co_code_adaptive))
 #if PY_VERSION_HEX < 0x030C0000
 #define MX_IS_HIDDEN(frame) 0
 #else
