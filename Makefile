@@ -7,7 +7,7 @@ NATIVE := $(shell find mxstore -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 COMPILED := $(subst /,.,$(basename $(shell find mxstore -name '*.pyx')))
 
 .PHONY: build demo test test-interop test-cross test-cuda test-numpy lint bench clean
-.PHONY: test-package test-pythons fuzz stress
+.PHONY: test-package test-pythons sanitize fuzz stress
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/built
@@ -37,6 +37,9 @@ test-cuda:
 
 test-numpy: build $(VENV)/has-numpy-tests
 	PATH="$(abspath $(BIN)):$$PATH" python tests/numpy_suite.py
+
+sanitize: build $(VENV)/has-test
+	$(BIN)/python tests/sanitizers $(ARGS)
 
 fuzz: build $(VENV)/has-fuzz
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(or $(ARGS),all 60)

@@ -22,8 +22,9 @@ from mxstore.allocators.heap cimport (
 )
 from mxstore.allocators.page_map cimport ADDRESS_BITS, clear_page_map, set_span_at
 from mxstore.allocators.slabs cimport SIZE_CLASSES, free_pages, retire_slab, set_holes
-from mxstore.system.atomics cimport drop_lock, take_lock
+from mxstore.system.atomics cimport drop_lock, load_flag, store_flag, take_lock
 from mxstore.system.bits cimport excess, round_down, round_up
+from mxstore.system.checks cimport unpoison
 from mxstore.system.pages cimport (
     HUGE_PAGE,
     address_space_is_limited,
@@ -81,6 +82,7 @@ cdef class PageCache(Adaptor):
         cdef Region* region = self.heap.regions
         while region != NULL:
             forget_region(&self.heap, region)
+            unpoison(region.start, region.nbytes)
             region = region.next
         if self.native:
             self.unmap_regions(self.heap.regions)
@@ -100,7 +102,9 @@ cdef class PageCache(Adaptor):
         cdef size_t roomy = nbytes
         if tier != LARGE_TIER:
             # The first ones are too small for huge pages, so small programs stay small.
+            take_lock(&self.lock)
             roomy = self.heap.mapped[<int>tier] // 2 if self.paged else 0
+            drop_lock(&self.lock)
             roomy = round_down(min(roomy, <size_t>SMALL_REGION_MAX), HUGE_PAGE)
             roomy = max(roomy, nbytes, <size_t>SMALL_TIER_MAX)
         elif self.paged and not address_space_is_limited():
@@ -137,7 +141,7 @@ cdef class PageCache(Adaptor):
         cdef size_t peak_resident = peak_resident_bytes()
         take_lock(&self.lock)
         cdef size_t tails = 0  # Of rounded regions, which a block of the same size needs again.
-        if not self.addressable:  # Such memory is never resident here.
+        if not load_flag(&self.addressable):  # Such memory is never resident here.
             tails = self.counters.peak_bytes_in_use // TAIL_DIVISOR
             peak_resident = self.counters.peak_bytes_in_use + tails
         self.demand.peak_resident = peak_resident
@@ -150,8 +154,8 @@ cdef class PageCache(Adaptor):
             allowance = min(allowance + tails, cache_bound(&self.demand))
         cdef bint over = cached_bytes(self) > allowance
         drop_lock(&self.lock)
-        if not self.ticking:
-            self.ticking = start_ticking()
+        if not load_flag(&self.ticking):
+            store_flag(&self.ticking, start_ticking())
         if not over:
             return
         self.drop_idle_regions(allowance)
@@ -193,6 +197,7 @@ cdef class PageCache(Adaptor):
             if region.taken == 0 and (allowance == 0 or region.unwanted):
                 link[0] = region.next
                 forget_region(&self.heap, region)
+                unpoison(region.start, region.nbytes)
                 region.next = idle
                 idle = region
             else:
@@ -216,8 +221,8 @@ cdef class PageCache(Adaptor):
     cdef void shrink_to(self, size_t allowance, size_t granule) noexcept nogil:
         """Gives back the longest-unused dirty pages, in aligned multiples of `granule`."""
         cdef Span* span
-        cdef bint released = self.releases_pages
         take_lock(&self.lock)
+        cdef bint released = self.releases_pages
         while released and self.heap.dirty > allowance:
             span = self.claim_victim(self.heap.dirty - allowance, granule)
             if span == NULL:
@@ -323,14 +328,14 @@ cdef class PageCache(Adaptor):
                 break_huge_page(region, start)
             if end % HUGE_PAGE != 0:
                 break_huge_page(region, end)
-            if region.broken and huge_pages_wanted and inner_nbytes != 0:
+            if load_flag(&region.broken) and huge_pages_wanted and inner_nbytes != 0:
                 advise_huge_pages(<void*>inner, inner_nbytes, True)
         return self.upstream.c_release_pages(<void*>start, nbytes)
 
     # Upkeep
 
     cdef void on_tick(self) noexcept nogil:
-        cdef size_t headroom = memory_headroom() if self.addressable else SIZE_MAX
+        cdef size_t headroom = memory_headroom() if load_flag(&self.addressable) else SIZE_MAX
         if self.demand.ticks % SWEEP_TICKS == SWEEP_TICKS - 1:
             self.sweep_slabs()
         take_lock(&self.lock)
@@ -344,7 +349,7 @@ cdef class PageCache(Adaptor):
     cdef void on_fork(self, ForkStage stage) noexcept nogil:
         """Keeps cached pages out of the child: shared, each would be copied on its next use."""
         if stage == IN_CHILD:
-            self.ticking = not self.native
+            store_flag(&self.ticking, not self.native)
         if not self.paged:
             return
         self.coalesce_recent(0)
@@ -383,7 +388,7 @@ cdef inline size_t region_alignment(PageCache cache, size_t nbytes) noexcept nog
 cdef void break_huge_page(Region* region, size_t address) noexcept nogil:
     cdef size_t start = round_down(address, HUGE_PAGE)
     advise_huge_pages(<void*>start, min(HUGE_PAGE, region.start + region.nbytes - start), False)
-    region.broken = True
+    store_flag(&region.broken, True)
 
 
 cdef size_t resident_in_cache(void* cache) noexcept nogil:

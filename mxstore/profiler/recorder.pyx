@@ -12,7 +12,7 @@ from mxstore.allocators.pointer_table cimport (
     table_put,
     table_reserve,
 )
-from mxstore.allocators.watchers cimport Refusal, watch
+from mxstore.allocators.watchers cimport Refusal, read_watched, watch
 from mxstore.profiler.largest cimport Lifetime, block_rows, is_worth_logging, log_block
 from mxstore.profiler.ledger cimport (
     Account,
@@ -72,7 +72,15 @@ cdef class Recorder(Watcher):
 
     @property
     def peak_bytes(self):
-        return self.peak.nbytes
+        return read_watched(&self.peak.nbytes)
+
+    @property
+    def events(self):
+        return read_watched(&self.event_count)
+
+    @property
+    def refusals(self):
+        return read_watched(&self.refusal_count)
 
     def current_stack(self):
         take_lock(&watch.lock)
@@ -106,7 +114,7 @@ cdef class Recorder(Watcher):
                 ledger = ledger_at(self, index)
                 gate = living.get(ledger.serial)
                 if gate is not None:
-                    ledger.timeline.reserved = reserved_bytes(gate.home)
+                    ledger.timeline.reserved = reserved_at(gate)
                 add_rows(ledger, self.stacks, gate, &self.peak, self.now, tables)
             tables["frames"], tables["stacks"] = self.stacks.rows()
             tables["blocks"] = block_rows(self.largest)
@@ -126,7 +134,7 @@ cdef class Recorder(Watcher):
         cdef size_t index
         take_lock(&watch.lock)
         self.read_clock()
-        ledger_at(self, 0).timeline.reserved = reserved_bytes(self.host.home)
+        ledger_at(self, 0).timeline.reserved = reserved_at(self.host)
         for index in range(self.ledgers.count):
             timeline = &ledger_at(self, index).timeline
             timeline.rss = rss
@@ -161,8 +169,7 @@ cdef class Recorder(Watcher):
                 )
             ]
         table_put(&ledger.blocks, Entry(ptr, nbytes, index, logged))
-        # Read without the pool's lock: a figure that is a moment stale does no harm here.
-        ledger.timeline.reserved = reserved_bytes((<Gate>gate).home)
+        ledger.timeline.reserved = reserved_at(<Gate>gate)
         cdef Account* account = change(self, ledger, index, 1, nbytes)
         account.total.count += 1
         account.total.nbytes += nbytes
@@ -192,7 +199,7 @@ cdef class Recorder(Watcher):
         cdef size_t index = account_of(ledger, self.stacks, self.stacks.current())
         cdef Account* account = &(<Account*>ledger.accounts.items)[index]
         count_event(self, True)
-        self.refusals += 1
+        self.refusal_count += 1
         account.failures += 1
         account.failed_nbytes = nbytes
         account.failed_live = ledger.timeline.live
@@ -208,9 +215,16 @@ cdef int handle_refusal(void* unused) except -1:
     return 0
 
 
+cdef inline size_t reserved_at(Gate gate) noexcept nogil:
+    take_lock(&gate.home.lock)  # In the middle of a merge, a whole span is missing from the sum.
+    cdef size_t nbytes = reserved_bytes(gate.home)
+    drop_lock(&gate.home.lock)
+    return nbytes
+
+
 cdef inline void count_event(Recorder recorder, bint timed) noexcept nogil:
-    recorder.events += 1
-    if timed or recorder.events % TIMED_EVERY == 0:
+    recorder.event_count += 1
+    if timed or recorder.event_count % TIMED_EVERY == 0:
         recorder.read_clock()
 
 
