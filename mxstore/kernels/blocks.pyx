@@ -51,9 +51,10 @@ cdef void run_blocks(void* context, size_t seat, size_t begin, size_t end) noexc
 cdef inline void locate(const Plan* plan, size_t index, Block* block) noexcept nogil:
     cdef const Axis* axis
     cdef size_t count, first
-    cdef int place, operand
+    cdef int turn, place, operand
     memcpy(block.starts, plan.bases, sizeof(block.starts))
-    for place in range(plan.rank):
+    for turn in range(plan.rank):
+        place = plan.block_order[turn]
         axis = &plan.axes[place]
         first = 0
         if index != 0:

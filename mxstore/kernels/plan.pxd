@@ -40,6 +40,7 @@ cdef struct Plan:
     # Planned
     size_t nbytes               # Written.
     size_t blocks
+    int[MAX_RANK] block_order   # The axes, from the one along which blocks follow each other.
     int run_axes                # How many of the first axes make up one run of the destination.
     bint permutes_directly      # Straight into the destination.
     bint stages                 # The source. A scale and an offset are always staged.

@@ -10,6 +10,8 @@ cdef enum:
     SRC_RUN = 1024     # ...and read in a row.
     BLOCK_MIN = 32768  # Bytes. Up to this, a whole copy is one block.
     BLOCK_MAX = 131072
+    STREAMED_BLOCK_MAX = 262144  # What is written then takes no room in the cache.
+    ALIASING = 512     # Rows that are a multiple of this apart crowd into a few sets of the cache.
     LONG_RUN = 512     # From this many bytes, a run needs no stage to be written efficiently.
 
 # Past this, what is written would push itself out of the cache before anyone read it. Large
@@ -24,6 +26,7 @@ cdef bint make_plan(Plan* plan) noexcept nogil:
     fuse_axes(plan)
     size_blocks(plan)
     choose_route(plan)
+    order_blocks(plan)
     lay_out_stages(plan)
     lay_out_pack(plan)
     return True
@@ -93,6 +96,7 @@ cdef void size_blocks(Plan* plan) noexcept nogil:
     cdef size_t staged_width = plan.widths[SRC] + (plan.operands - 2) * plan.widths[SCALE]
     cdef size_t elements = plan.nbytes // plan.widths[DST]
     cdef size_t dst_run = DST_RUN // plan.widths[DST], src_run = SRC_RUN // plan.widths[SRC]
+    cdef size_t most = STREAMED_BLOCK_MAX if plan.nbytes >= stream_min else BLOCK_MAX
     cdef int index
     plan.blocks = 1
     if elements * staged_width <= BLOCK_MIN:
@@ -102,7 +106,7 @@ cdef void size_blocks(Plan* plan) noexcept nogil:
     while cover(plan, dst_run, src_run) * staged_width < BLOCK_MIN:
         dst_run *= 2
         src_run *= 2
-    while cover(plan, dst_run, src_run) * staged_width > BLOCK_MAX and dst_run + src_run > 2:
+    while cover(plan, dst_run, src_run) * staged_width > most and dst_run + src_run > 2:
         if dst_run * plan.widths[DST] >= src_run * plan.widths[SRC] and dst_run > 1 or src_run == 1:
             dst_run //= 2
         else:
@@ -188,6 +192,22 @@ cdef void choose_route(Plan* plan) noexcept nogil:
         plan.run_axes = 1
 
 
+cdef void order_blocks(Plan* plan) noexcept nogil:
+    """Streamed writes cost the same in any order, but reads are faster in the source's."""
+    cdef bint by_source = plan.streams and plan.stages
+    cdef int index, place
+    cdef size_t stride
+    for index in range(plan.rank):
+        stride = magnitude(plan.axes[index].strides[SRC])
+        place = index
+        while by_source and place > 0 and (
+            magnitude(plan.axes[plan.block_order[place - 1]].strides[SRC]) > stride > 0
+        ):
+            plan.block_order[place] = plan.block_order[place - 1]
+            place -= 1
+        plan.block_order[place] = index
+
+
 cdef bint tiles(const Plan* plan) noexcept nogil:
     """Whether a block's writes would be scattered over more rows than the cache can keep open."""
     cdef int fastest = next_in_source(plan, 0)
@@ -271,7 +291,9 @@ cdef bint reads_in_scraps(const Plan* plan) noexcept nogil:
         first = &plan.axes[1]
     if fastest <= 0 or first.extent < 8 or magnitude(first.strides[SRC]) < 2 * SRC_RUN:
         return False
-    return width < 4 or plan.axes[fastest].extent * width < 4 * LINE
+    return width < 4 or (
+        plan.axes[fastest].extent * width < 4 * LINE and first.strides[SRC] % ALIASING == 0
+    )
 
 
 cdef inline size_t padded(size_t length, size_t line) noexcept nogil:

@@ -30,15 +30,19 @@ INLINE void transpose_tile(char *dst, ptrdiff_t dst_stride, const char *src, ptr
 INLINE void transpose_tiles(char *dst, ptrdiff_t dst_stride, const char *src, ptrdiff_t src_stride,
                             ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width, int narrow) {
     const ptrdiff_t tall = 16 / width, wide = (narrow ? 16 : VECTOR) / width;
+    const ptrdiff_t span = (rows * width + LINE - 1) / LINE * LINE, half = span / 2 / LINE * LINE;
     for (ptrdiff_t next_column = 0; next_column < columns; next_column += wide) {
         ptrdiff_t column = next_column + wide <= columns ? next_column : columns - wide;
         const char *source = src + column * src_stride;
         for (ptrdiff_t next_row = 0; next_row < rows; next_row += tall) {
             ptrdiff_t row = next_row + tall <= rows ? next_row : rows - tall;
             /* The runs are too short for the hardware to see, so ask for the next strip's lines,
-             * an even share with each tile. */
-            uintptr_t ahead = (uintptr_t)source + (uintptr_t)(wide * src_stride) +
-                              (uintptr_t)(next_row * width / LINE * LINE);
+             * an even share with each tile. Half a row further on, because with a power-of-two
+             * stride those straight ahead would push out the lines that are being read. */
+            ptrdiff_t along = next_row * width / LINE * LINE + half;
+            ptrdiff_t wraps = along >= span;
+            uintptr_t ahead = (uintptr_t)source + (uintptr_t)((wide << wraps) * src_stride) +
+                              (uintptr_t)(along - wraps * span);
             for (ptrdiff_t i = next_row / tall % 4; i < wide; i += 4) {
                 __builtin_prefetch((const char *)(ahead + (uintptr_t)(i * src_stride)), 0, 2);
             }
