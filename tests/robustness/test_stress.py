@@ -1,15 +1,24 @@
 """A few seconds of `stress.py`, and proof that its checks can fail."""
 
+import os
 import textwrap
 
 import pytest
+
+# A sanitizer keeps freed memory, and gcc's can hang in a child that is forked beside busy threads.
+ALLOWANCES = """
+    stress.Stress.fork = stress.Stress.trim
+    sys.argv += ["--max-growth", "64GiB"]
+"""
 
 
 def stress(run_python, seconds, sabotage="", **options):
     return run_python(
         "import sys\nimport mxstore as mxs\nfrom robustness import stress\n"
+        + f"sys.argv[1:] = ['--seconds', '{seconds}', '--seed', '1']\n"
+        + textwrap.dedent(ALLOWANCES if os.environ.get("MXSTORE_SANITIZE") else "")
         + textwrap.dedent(sabotage)
-        + f"\nsys.argv[1:] = ['--seconds', '{seconds}', '--seed', '1']\nstress.main()",
+        + "\nstress.main()",
         **options,
     )
 
@@ -39,6 +48,7 @@ SABOTAGE = {
 }
 
 
+@pytest.mark.unsanitized("it checks the run's own checks, one of which is then off")
 @pytest.mark.parametrize("complaint", SABOTAGE)
 def test_the_run_notices(run_python, complaint):
     failed = stress(run_python, 0, SABOTAGE[complaint], check=False)

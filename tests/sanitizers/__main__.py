@@ -11,8 +11,8 @@ from builds import PROJECT, build
 from runtimes import run_under
 
 TESTS = PROJECT / "tests"
-NOT_IN_MAKE_TEST = {"interop", "cross", "gpu"}
-# What runs native code on several threads. A part that is not there is passed over.
+NOT_IN_MAKE_TEST = {"interop", "cross", "packaging"}
+# What runs native code on several threads.
 THREADED = [
     "devices",
     "allocators",
@@ -29,7 +29,7 @@ THREADED = [
 def parts(sanitizer: str) -> list[list[Path]]:
     """Each is a run of pytest, so that they share the cores and a fatal report ends only one."""
     if sanitizer == "thread":
-        return [[TESTS / name] for name in THREADED if (TESTS / name).exists()]
+        return [[TESTS / name] for name in THREADED]
     folders = {TESTS / test.relative_to(TESTS).parts[0] for test in TESTS.glob("*/**/test_*.py")}
     return [
         *([folder] for folder in sorted(folders) if folder.name not in NOT_IN_MAKE_TEST),
