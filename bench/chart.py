@@ -27,7 +27,9 @@ OURS, THEIRS = "#1f6feb", "#b0b7c0"
 def figure_at(page: str, row: str, column: str) -> float:
     """The ratio in the first table that has that row and column."""
     for table in page.split("\n\n"):
-        lines = [[cell.strip() for cell in line.strip("|").split("|")] for line in table.split("\n")]
+        lines = [
+            [cell.strip() for cell in line.strip("|").split("|")] for line in table.split("\n")
+        ]
         for cells in lines if column in lines[0] else ():
             if cells[0] == row:
                 return float(cells[lines[0].index(column)].partition("x")[0])

@@ -11,6 +11,7 @@ cdef class Device:
     cdef readonly object link       # A Link, or None if transfers take no modelled time.
     cdef readonly bint check
     cdef bint explicit
+    cdef bint lasting               # A name keeps it alive.
     cdef object __weakref__
 
 

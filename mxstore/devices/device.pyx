@@ -118,6 +118,7 @@ cdef Device find(str name):
     with lock:
         if platform in numbered_factories and (not colon or index.isdecimal()):
             made = permanent[name] = numbered_factories[platform](int(index or 0))
+            (<Device?>made).lasting = True
             return made
         if platform in default_factories and name in (platform, f"{platform}:0"):
             if platform not in permanent:
@@ -125,6 +126,7 @@ cdef Device find(str name):
                 if not isinstance(made, Device) or made.name != first_name(platform):
                     raise TypeError(f"{platform}'s factory made {made!r}, not its device 0")
                 permanent[platform] = permanent[f"{platform}:0"] = made
+                (<Device>made).lasting = True
             return permanent[platform]
         found = living.get(name)
         if found is None:
@@ -167,3 +169,4 @@ def living_devices():
 
 
 host = permanent["host"] = Device("host", 0, host_gate)
+host.lasting = True

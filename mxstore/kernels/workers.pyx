@@ -24,9 +24,7 @@ cdef enum:
     MAX_THREADS = 256
     SHARES_PER_THREAD = 16  # So that a thread that wakes late or is preempted holds up little.
     PAUSES = 32             # Between two looks at the clock.
-
-import os
-cdef int64_t SPIN_NS = int(os.environ.get("MX_SPIN", 100000))
+    SPIN_NS = 150000        # Longer than the Python between a large transfer's pieces takes.
 
 
 cdef struct Crew:

@@ -2,6 +2,12 @@ from mxstore.allocators.base cimport Allocator
 from mxstore.devices.device cimport Device
 
 
+cdef extern from "Python.h":
+    bint PyObject_IS_GC(object value)
+    bint PyObject_GC_IsTracked(object value)
+    void PyObject_GC_UnTrack(void* value)
+
+
 # Memory that is counted by Python's own reference count, and goes back with its last holder.
 cdef class Block:
     cdef char* ptr            # NULL if empty.
@@ -25,3 +31,10 @@ cdef int require_host(Block block, error) except -1
 # recycled block they may be the last owner's. This waits for all of them if there can be any, or
 # makes `stream`, a CUstream, wait.
 cdef int await_borrowers_of(Block block, stream) except -1
+
+
+# The collector would visit each of a million live blocks many times over. So it is not shown those
+# that lead only to what never dies or holds nothing, and neither is it shown their holders.
+cdef inline void hide_with(holder, Block block) noexcept:
+    if not PyObject_GC_IsTracked(block):
+        PyObject_GC_UnTrack(<void*>holder)

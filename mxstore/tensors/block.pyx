@@ -71,6 +71,8 @@ cdef Block allocate_block(Device device, size_t nbytes, size_t alignment, bint z
     block.alignment = alignment
     block.device = device
     block.allocator = chosen
+    if device.lasting and chosen is device.gate.home and chosen.native:
+        PyObject_GC_UnTrack(<void*>block)
     if nbytes == 0:
         return block
     cdef Refusal why
@@ -137,6 +139,8 @@ cdef Block borrow_block(owner, char* ptr, size_t nbytes, bint readonly):
     block.device = host
     block.owner = owner
     block.readonly = readonly
+    if not PyObject_IS_GC(owner):
+        PyObject_GC_UnTrack(<void*>block)
     return block
 
 

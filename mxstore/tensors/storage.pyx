@@ -10,7 +10,13 @@ from mxstore.allocators.gate cimport Gate, gate_allocate, gate_free
 from mxstore.allocators.watchers cimport Refusal, watch
 from mxstore.devices.accesses cimport boundaries
 from mxstore.devices.device cimport Device, device as find_device, host
-from mxstore.tensors.block cimport Block, allocate_block, require_host
+from mxstore.tensors.block cimport (
+    Block,
+    PyObject_GC_UnTrack,
+    allocate_block,
+    hide_with,
+    require_host,
+)
 from mxstore.tensors.tensor cimport await_export, tensor_on
 
 import numpy as np
@@ -18,11 +24,6 @@ import numpy as np
 from mxstore.dtypes import as_dtype
 from mxstore.sizes import format_size
 from mxstore.tensors.layouts import as_shape, dense_strides
-
-
-cdef extern from "Python.h":
-    void PyObject_GC_UnTrack(void* op)
-
 
 cdef Gate gate = host.gate
 Py_INCREF(gate)  # Handles are freed until the very end of the process.
@@ -187,10 +188,9 @@ def alloc(nbytes, device="host", *, alignment=64, zero=False, allocator=None):
         storage.own_alignment = boundary
     if storage.own_ptr == NULL:
         storage.block = allocate_block(place, size, boundary, zero, allocator)
+        hide_with(storage, storage.block)
     else:
-        # It can only ever lead to the host and its pool, which never die, so it is in no cycle.
-        # Collections would visit each of a million live handles many times over.
-        PyObject_GC_UnTrack(<void*>storage)
+        PyObject_GC_UnTrack(<void*>storage)  # As `hide_with` would, if it had a block.
     return storage
 
 

@@ -10,7 +10,7 @@ from mxstore.allocators.base cimport DEFAULT_ALIGNMENT, checked_alignment
 from mxstore.devices.accesses cimport boundaries
 from mxstore.devices.device cimport Device, device as find_device
 from mxstore.kernels.engine cimport check_copy
-from mxstore.tensors.block cimport allocate_block, await_borrowers_of, require_host
+from mxstore.tensors.block cimport allocate_block, await_borrowers_of, hide_with, require_host
 
 import operator
 import traceback
@@ -354,6 +354,7 @@ cdef Tensor new_twin(cnp.ndarray geometry, Device device):
         <void*>nowhere if block.ptr == NULL else block.ptr, True,
     )
     tensor.block = block
+    hide_with(tensor, block)
     return tensor
 
 
@@ -406,6 +407,7 @@ cdef Tensor tensor_on(Block block, size_t offset, cnp.dtype dtype, tuple shape, 
         dtype, len(shape), lengths, NULL if strides is None else &steps[0], data, not block.readonly
     )
     tensor.block = block
+    hide_with(tensor, block)
     return tensor
 
 
@@ -413,6 +415,7 @@ cdef Tensor tensor_like(Block block, cnp.ndarray array):
     cdef Tensor tensor = Tensor.__new__(Tensor)
     tensor.geometry = alias(array)
     tensor.block = block
+    hide_with(tensor, block)
     return tensor
 
 

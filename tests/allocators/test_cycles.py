@@ -3,6 +3,7 @@
 import gc
 import weakref
 
+import numpy as np
 import pytest
 from python_allocators import BytearrayAllocator
 
@@ -51,3 +52,15 @@ def test_a_handle_rescued_by_a_finalizer_raises_rather_than_dangles():
     gc.collect()
     with pytest.raises(ValueError, match="freed"):
         bytes(rescued[0])
+
+
+def test_a_cycle_through_a_device_or_an_arrays_attribute_is_collected():
+    class Holder(np.ndarray):
+        pass
+
+    device, array = mxs.InterpreterDevice("1MiB"), np.zeros(3).view(Holder)
+    device.kept, array.kept = mxs.empty(3, "f4", device)[1:], mxs.astensor(array)[1:]
+    watched = [weakref.ref(device), weakref.ref(array)]
+    del device, array
+    gc.collect()
+    assert [each() for each in watched] == [None, None]
