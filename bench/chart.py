@@ -54,11 +54,11 @@ def main() -> None:
     left.legend(frameon=False, loc="lower right")
     ratios = [figure_at(page, *cell) for cell in MOVES.values()]
     right.bar_label(right.barh(list(MOVES), ratios, 0.6, color=OURS), fmt=" %.1fx")
-    right.set_title("Moving data, over the best peer", size=11)
+    right.set_title("Moving data, over PyTorch or safetensors", size=11)
     for panel in (left, right):
         panel.axvline(1, color="black", linewidth=0.8, linestyle=":")
         panel.invert_yaxis()
-        panel.margins(x=0.35 if panel is left else 0.15)
+        panel.margins(x=0.55 if panel is left else 0.15)
         panel.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
 
