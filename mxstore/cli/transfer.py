@@ -43,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DEVICE",
         type=checked_by(mxstore.device),
         default="interpreter",
-        help="where the tensors go (default: %(default)s)",
+        help="where the tensors go: interpreter, host, shared, cuda or cuda:N "
+        "(default: %(default)s)",
     )
     parser.add_argument(
         "--dtype",

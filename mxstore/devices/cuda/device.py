@@ -15,7 +15,6 @@ from mxstore.errors import NoDeviceError
 from mxstore.system.forks import call_in_forked_child
 
 PLATFORM = "cuda"
-NAME_BYTES = 256
 
 
 class CudaDevice(Device):
@@ -34,8 +33,7 @@ class CudaDevice(Device):
     @property
     def model(self) -> str:
         """The card's name, as the driver gives it."""
-        name: bytes = call("cuDeviceGetName", NAME_BYTES, call("cuDeviceGet", self.index))
-        return name.partition(b"\0")[0].decode()
+        return driver.gpu_model(self.index)
 
     def stream(self) -> CudaStream:
         """Returns a new stream, with a CUDA stream of its own."""

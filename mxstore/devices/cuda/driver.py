@@ -14,6 +14,7 @@ OUT_OF_MEMORY, NOT_INITIALIZED = 2, 3
 NON_BLOCKING = 1  # A stream's flag: it does not take turns with the default stream.
 UNTIMED = 2  # An event's.
 CONTEXT_EVENTS_SINCE = 12050
+NAME_BYTES = 256
 
 _FORKED = (
     "CUDA cannot be used in a process that was forked after CUDA had started: "
@@ -64,6 +65,17 @@ def call(name: str, *arguments: Any) -> Any:
         error.code = int(code)
         raise error
     return outputs[0] if len(outputs) == 1 else outputs
+
+
+def gpu_model(index: int) -> str:
+    name: bytes = call("cuDeviceGetName", NAME_BYTES, call("cuDeviceGet", index))
+    return name.partition(b"\0")[0].decode()
+
+
+def gpu_models() -> list[str]:
+    """Of the visible GPUs, by index. It makes no context, which would take memory on each."""
+    start()
+    return [gpu_model(index) for index in range(call("cuDeviceGetCount"))]
 
 
 def pointer_attribute(name: str, ptr: int) -> int | None:
