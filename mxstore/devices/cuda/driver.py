@@ -61,9 +61,7 @@ def call(name: str, *arguments: Any) -> Any:
         raise DeviceError(_FORKED)
     code, *outputs = getattr(_api, name)(*arguments)
     if code:
-        error = DriverError(f"{name} failed: {_describe(_api, code)}")
-        error.code = int(code)
-        raise error
+        raise _refusal(name, code)  # In a local, it would be in a cycle with the callers' frames.
     return outputs[0] if len(outputs) == 1 else outputs
 
 
@@ -89,7 +87,10 @@ class Context:
     """A GPU's primary context, which PyTorch and CuPy share. `with` makes it this thread's."""
 
     def __init__(self, index: int) -> None:
-        self._handle = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", index))
+        gpu = call("cuDeviceGet", index)
+        self._handle = call("cuDevicePrimaryCtxRetain", gpu)
+        asked = _api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
+        self.shares_registered_addresses = bool(call("cuDeviceGetAttribute", asked, gpu))
         self._has_events = call("cuDriverGetVersion") >= CONTEXT_EVENTS_SINCE
 
     def __enter__(self) -> None:
@@ -102,11 +103,13 @@ class Context:
         with self:
             return call(name, *arguments)
 
-    def release(self, name: str, *handle: Any) -> None:
-        """For finalizers: it never raises, and leaks at exit and in a forked child."""
+    def release(self, name: str, *handle: Any) -> bool:
+        """For finalizers: False in place of an error, at exit and in a forked child."""
         if not sys.is_finalizing():
             with contextlib.suppress(DeviceError):
                 self.call(name, *handle)
+                return True
+        return False
 
     def await_all(self, stream: int | None = None) -> None:
         """Waits for all that any library has queued on the GPU, or makes `stream` wait for it."""
@@ -138,6 +141,12 @@ class Handle:
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing():  # By then this module's names may be gone.
             self.context.release(self._destructor, self.value)
+
+
+def _refusal(name: str, code: Any) -> DriverError:
+    error = DriverError(f"{name} failed: {_describe(_api, code)}")
+    error.code = int(code)
+    return error
 
 
 def _describe(api: Any, code: Any) -> str:
