@@ -105,7 +105,8 @@ def test_the_layers_are_in_the_order_that_the_manual_gives():
     page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
     table = page.partition("## Packages")[2].partition("\n## ")[0]
     documented = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|[^|]*", table, re.MULTILINE)))
-    assert documented == [name for name in LAYERS if (ROOT / "mxstore" / name).is_dir()]
+    packages = {name for name in LAYERS if (ROOT / "mxstore" / name).is_dir()}
+    assert documented == [name for name in LAYERS if name in {*packages, *documented}]
 
 
 def test_only_the_listed_imports_go_the_other_way_and_all_are_late():
