@@ -1,4 +1,4 @@
-"""The report as one HTML file that needs no network. page.js draws it from embedded JSON."""
+"""The report as one HTML file that needs no network. scripts/ draws it from embedded JSON."""
 
 from __future__ import annotations
 
@@ -24,6 +24,11 @@ from mxstore.profiler.reports.unfolding import Unfolding
 _DATA_BYTES = 4_000_000  # plotly is nearly 5 MB, and the page is to stay under 10.
 _ROWS_PER_ORDER = 200
 _ROWS = 50
+# They share one scope. The last starts the drawing, so all that it uses must come before it.
+_SCRIPTS = (
+    *("data", "wording", "colours", "elements", "tables", "plots"),
+    *("timeline", "flame", "pool", "transfers", "streams", "page"),
+)
 
 
 def page(recordings: Sequence[Recording]) -> str:
@@ -33,7 +38,7 @@ def page(recordings: Sequence[Recording]) -> str:
         style=_asset("page.css"),
         data=_embedded(page_data(recordings)),
         plotly=plotly,
-        script=_asset("page.js"),
+        script="\n".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS),
     )
 
 

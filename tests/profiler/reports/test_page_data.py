@@ -1,4 +1,6 @@
 import sys
+from importlib import resources
+from types import SimpleNamespace
 
 import pytest
 from profiler.reports.builder import MIB, SECOND, Builder
@@ -15,6 +17,13 @@ def test_without_plotly_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "plotly.offline", None)
     with pytest.raises(ImportError, match=r"mxstore\[report\]"):
         page([Builder().build()])
+
+
+def test_the_page_holds_every_script_once(monkeypatch):
+    monkeypatch.setitem(sys.modules, "plotly.offline", SimpleNamespace(get_plotlyjs=str))
+    html = page([Builder().build()])
+    scripts = (resources.files("mxstore.profiler.reports") / "scripts").iterdir()
+    assert {html.count(script.read_text("utf-8")) for script in scripts} == {1}
 
 
 def test_the_outline_drops_a_librarys_plumbing_but_not_the_users():
