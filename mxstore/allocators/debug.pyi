@@ -5,6 +5,8 @@ from typing_extensions import disjoint_base
 from mxstore.allocators.adaptor import Adaptor
 from mxstore.allocators.base import Allocator
 
+NAN_BYTE: int
+
 class Leak(NamedTuple):
     ptr: int
     nbytes: int

@@ -21,9 +21,8 @@ from mxstore.system.upkeep cimport Tenant, enroll, withdraw
 from collections import namedtuple
 
 cdef enum:
-    GUARD = 64         # Bytes after a block, and at least as many before it.
+    GUARD = 64  # Bytes after a block, and at least as many before it.
     GUARD_BYTE = 0xA5
-    NAN_BYTE = 0xFF    # All ones is a NaN at every width, and -1 as an integer.
     MESSAGE = 200
 
 Leak = namedtuple("Leak", ["ptr", "nbytes", "serial"])

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mxstore.allocators.debug import NAN_BYTE
 from mxstore.devices import ordering
 from mxstore.devices.device import Device, device
 from mxstore.errors import RaceError
-
-POISON = 0xFF  # NaN at every width.
 
 
 class Operand(NamedTuple):
@@ -63,7 +62,7 @@ def poison(target: Operand, source: Operand) -> Callable[[], None] | None:
         or np.may_share_memory(target.array, source.array)
     ):
         return None
-    element = bytes([POISON]) * target.array.itemsize
+    element = bytes([NAN_BYTE]) * target.array.itemsize
     return lambda: np.copyto(target.array, np.frombuffer(element, target.array.dtype).reshape(()))
 
 

@@ -4,7 +4,8 @@ cimport cython
 from libc.stdint cimport uintptr_t
 from libc.string cimport memset
 
-from mxstore.allocators.base cimport raise_python_failure
+from mxstore.allocators.base cimport DEFAULT_ALIGNMENT, raise_python_failure
+from mxstore.allocators.debug cimport NAN_BYTE
 from mxstore.allocators.gate cimport (
     GIL_FREE_ZERO,
     allocate_fully,
@@ -21,7 +22,6 @@ from mxstore.devices.ordering import reclaim
 
 cdef enum:
     ZERO_PIECE = 1048576
-    NAN_BYTE = 0xFF
 
 cdef size_t loans_ended = 0
 
@@ -120,7 +120,7 @@ cdef int clear_remotely(Block block) except -1:
         (<object>block.device)._clear(<uintptr_t>block.ptr, block.nbytes)
         return 0
     cdef size_t piece = min(block.nbytes, <size_t>ZERO_PIECE)
-    cdef Block zeros = allocate_block(host, piece, 64, True, None)
+    cdef Block zeros = allocate_block(host, piece, DEFAULT_ALIGNMENT, True, None)
     for offset in range(0, block.nbytes, piece):
         block.device.copy_bytes(
             <uintptr_t>block.ptr + offset,
