@@ -7,7 +7,7 @@ import os
 import threading
 from typing import NoReturn, Protocol
 
-from mxstore.profiler.sampler import defer_termination, finish_termination, is_terminating
+from mxstore.profiler.termination import defer_termination, finish_termination, is_terminating
 from mxstore.system.forks import call_in_forked_child
 
 

@@ -21,6 +21,7 @@ from mxstore.profiler.frames cimport (
     walk_stack,
 )
 from mxstore.profiler.recorder cimport Recorder
+from mxstore.profiler.termination cimport is_terminating, spend_grace
 from mxstore.system.atomics cimport (
     atomic_add,
     atomic_load,
@@ -32,15 +33,7 @@ from mxstore.system.atomics cimport (
 )
 from mxstore.system.bits cimport excess
 from mxstore.system.pages cimport peak_resident_bytes
-from mxstore.system.process cimport (
-    cpu_ns,
-    page_faults,
-    resident_bytes,
-    swap_termination_handler,
-    terminate,
-    thread_id,
-    thread_sleeps,
-)
+from mxstore.system.process cimport cpu_ns, page_faults, resident_bytes, thread_id, thread_sleeps
 from mxstore.system.threads cimport monotonic_ns, sleep_while, wake
 from mxstore.system.upkeep cimport resident_in_tenants
 
@@ -72,9 +65,6 @@ cdef struct Clocks:  # Work done so far, as `work_of` counts it.
     long[MAX_THREADS] ids
     int64_t[MAX_THREADS] used
     int64_t process
-
-
-cdef size_t terminating = 0  # Atomic. Periods since SIGTERM arrived, from 1.
 
 
 cdef class Sampler:
@@ -126,10 +116,9 @@ cdef class Sampler:
             while atomic_load(&self.stopping) == 0:
                 sleep_while(&self.stopping, 0, PERIOD_MS)
                 self.sample()
-                if atomic_load(&terminating) != 0:
+                if is_terminating():
                     self.announce()
-                    if atomic_add(&terminating, 1) > GRACE_PERIODS:
-                        terminate()
+                    spend_grace(GRACE_PERIODS)
 
     def stop(self):
         atomic_store(&self.stopping, 1)
@@ -298,23 +287,3 @@ cdef size_t count_threads() noexcept nogil:
         thread = peek_thread(thread, &id)
         count += 1
     return count
-
-
-cdef void on_termination(int signal) noexcept nogil:
-    atomic_add(&terminating, 1)
-
-
-def defer_termination(bint defer):
-    """While on, a SIGTERM that the program does not handle waits for `finish_termination`."""
-    if defer:
-        swap_termination_handler(NULL, on_termination)
-    else:
-        swap_termination_handler(on_termination, NULL)
-
-
-def is_terminating():
-    return atomic_load(&terminating) != 0
-
-
-def finish_termination():
-    terminate()
