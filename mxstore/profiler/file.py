@@ -12,13 +12,20 @@ from typing import Any, TypeAlias
 
 from mxstore.errors import FormatError
 from mxstore.formats.atomic import PathLike, replacing
-from mxstore.profiler.recording import MAX_TEXT, NO_STACK, Cell, Growth, Process, Recording
+from mxstore.profiler.recording import (
+    CELL_KINDS,
+    MAX_TEXT,
+    NO_STACK,
+    Cell,
+    Growth,
+    Process,
+    Recording,
+)
 
 Tables: TypeAlias = dict[str, Any]  # Recording's fields, with plain tuples or lists for rows.
 
 VERSION = 1
 _OPENING = b'{"format":"mxprof","version":'
-_CELL_KINDS = ("block", "slab", "cached", "unused", "mixed")
 _INDEXES = {  # The table that a field of each name points into.
     "device": "devices",
     "stack": "stacks",
@@ -150,5 +157,5 @@ def _check(recording: Recording) -> None:
         raise ValueError("a stack does not come after its parent")
     if any(len(point.sites) != len(point.site_bytes) for point in recording.points):
         raise ValueError("a point's sites and sizes differ in number")
-    if any(cell.kind not in _CELL_KINDS for cell in recording.cells):
+    if any(cell.kind not in CELL_KINDS for cell in recording.cells):
         raise ValueError("a cell is of an unknown kind")

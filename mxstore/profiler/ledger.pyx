@@ -16,10 +16,10 @@ from mxstore.profiler.stacks cimport site_of
 from mxstore.profiler.timeline cimport Series, clear_timeline, point_rows, series_of
 from mxstore.profiler.vector cimport append, reserve
 
+from mxstore.profiler.recording import CELL_KINDS
+
 cdef enum:
     MAX_CELLS = 2048
-
-cdef tuple CELL_KINDS = ("block", "slab", "cached", "unused", "mixed")
 
 
 cdef Ledger* new_ledger(Gate gate, size_t index) noexcept nogil:

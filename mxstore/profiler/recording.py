@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 NO_STACK = 0  # The first stack and the first frame stand for a thread with no Python stack.
 MAX_TEXT = 4096  # Characters of a name or a line that reports repeat for every row that uses it.
+CELL_KINDS = ("block", "slab", "cached", "unused", "mixed")  # In the order of survey.pxd's enum.
 
 
 class Process(NamedTuple):
@@ -108,7 +109,7 @@ class Cell(NamedTuple):
     offset: int
     nbytes: int
     used_bytes: int
-    kind: str  # "block", "slab", "cached", "unused", or "mixed" where many were merged.
+    kind: str  # One of CELL_KINDS: "mixed" where many were merged.
     site: int  # A block's; -1 if it is from before the profile, or is not a block.
 
 
