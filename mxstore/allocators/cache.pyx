@@ -50,6 +50,10 @@ cdef enum:
 cdef bint huge_pages_wanted = getattr(np._core.multiarray, "_get_madvise_hugepage", lambda: 1)()
 
 
+def wants_huge_pages():
+    return huge_pages_wanted
+
+
 @cython.no_gc_clear
 cdef class PageCache(Adaptor):
     cdef int open(self, upstream, size_t max_cached) except -1:

@@ -7,9 +7,9 @@ import platform
 from collections.abc import Iterator
 
 import numpy as np
-from numpy._core import multiarray
 
 import mxstore
+from mxstore.allocators.cache import wants_huge_pages
 from mxstore.cli.output import say
 from mxstore.devices.cuda.driver import gpu_models
 from mxstore.devices.device import living_devices
@@ -58,8 +58,7 @@ def _huge_pages() -> str:
     mode = huge_page_mode()
     if mode is None:
         return "unavailable"
-    wanted = getattr(multiarray, "_get_madvise_hugepage", lambda: True)()
-    return mode if wanted else f"{mode}, not requested (NUMPY_MADVISE_HUGEPAGE)"
+    return mode if wants_huge_pages() else f"{mode}, not requested (NUMPY_MADVISE_HUGEPAGE)"
 
 
 def _describe(device: mxstore.Device) -> str:
