@@ -348,14 +348,11 @@ cdef Tensor new_twin(cnp.ndarray geometry, Device device):
     cdef Block block = allocate_block(
         device, cnp.PyArray_NBYTES(geometry), DEFAULT_ALIGNMENT, False, None
     )
-    cdef Tensor tensor = Tensor.__new__(Tensor)
-    tensor.geometry = new_array(
+    cdef cnp.ndarray twin = new_array(
         geometry.descr, cnp.PyArray_NDIM(geometry), cnp.PyArray_DIMS(geometry), NULL,
         <void*>nowhere if block.ptr == NULL else block.ptr, True,
     )
-    tensor.block = block
-    hide_with(tensor, block)
-    return tensor
+    return tensor_with(block, twin)
 
 
 cdef Tensor new_tensor(
@@ -402,18 +399,19 @@ cdef Tensor tensor_on(Block block, size_t offset, cnp.dtype dtype, tuple shape, 
         lengths[axis] = shape[axis]
         steps[axis] = 0 if strides is None else strides[axis]
     cdef void* data = <void*>nowhere if block.ptr == NULL else block.ptr + offset
-    cdef Tensor tensor = Tensor.__new__(Tensor)
-    tensor.geometry = new_array(
+    cdef cnp.ndarray geometry = new_array(
         dtype, len(shape), lengths, NULL if strides is None else &steps[0], data, not block.readonly
     )
-    tensor.block = block
-    hide_with(tensor, block)
-    return tensor
+    return tensor_with(block, geometry)
 
 
 cdef Tensor tensor_like(Block block, cnp.ndarray array):
+    return tensor_with(block, alias(array))
+
+
+cdef inline Tensor tensor_with(Block block, cnp.ndarray geometry):
     cdef Tensor tensor = Tensor.__new__(Tensor)
-    tensor.geometry = alias(array)
+    tensor.geometry = geometry
     tensor.block = block
     hide_with(tensor, block)
     return tensor
