@@ -15,7 +15,7 @@ SUFFIXES = (".py", ".pyi", ".pyx", ".pxd", ".h", ".c", ".cpp")
 
 FRONT = "__init__"  # `import mxstore`, through which every public name can be reached.
 LAYERS = [
-    *("errors", "sizes", "text", "dtypes", "tracebacks"),
+    *("errors", "sizes", "text", "wording", "dtypes", "tracebacks"),
     "system",
     "registry",
     "allocators",

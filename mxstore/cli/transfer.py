@@ -24,6 +24,7 @@ from mxstore.formats.files import load_metadata, read_tensors, write_tensors
 from mxstore.formats.pieces import Progress
 from mxstore.profiler.reports.terminal import print_report
 from mxstore.sizes import format_size, parse_size
+from mxstore.wording import counted
 
 
 class _Stage(NamedTuple):
@@ -109,7 +110,7 @@ def round_trip(
                 write_tensors, out, tensors, metadata=metadata, max_shard_size=max_shard_size
             )
             stages.append(_run_stage("write", lambda bar: write(progress=bar)))
-    count = f"{len(tensors):,} tensor{'' if len(tensors) == 1 else 's'}"
+    count = counted(len(tensors), "tensor")
     say(f"{path}: {count}" + ("" if dtype is None else f", floating point cast to {dtype}"))
     if out is not None:
         say(f"Wrote {out}")

@@ -13,6 +13,7 @@ from mxstore.vectorizers.loops import Loop
 from mxstore.vectorizers.memory import Schedule, Step
 from mxstore.vectorizers.plans import Plan, leaves_of
 from mxstore.vectorizers.traces import Trace
+from mxstore.wording import counted
 
 
 class Explanation(str):
@@ -39,8 +40,8 @@ def explain(title: str, trace: Trace, plan: Plan, outputs: Sequence[Spec]) -> Ex
     result_bytes = sum(spec.nbytes for spec in outputs)
     scratch = plan.once.nbytes + plan.threads * max(each.nbytes for each in plan.chunks.values())
     lines = [
-        f"{title}: {_counted(trace.size, 'example')} in {_counted(count, 'chunk')} "
-        f"of {plan.rows}, on {_counted(plan.threads, 'thread')}",
+        f"{title}: {counted(trace.size, 'example')} in {counted(count, 'chunk')} "
+        f"of {plan.rows}, on {counted(plan.threads, 'thread')}",
         *(["once:", *once] if once else []),
         "each chunk:",
         *steps,
@@ -96,7 +97,3 @@ def _setting(value: Any) -> str:
     if value is Ellipsis:
         return "..."
     return str(value) if isinstance(value, np.dtype) else " ".join(repr(value).split())
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

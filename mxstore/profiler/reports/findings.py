@@ -10,9 +10,9 @@ from typing import Literal, TypedDict
 
 from mxstore.profiler.recording import Block, Cell, Frame, Point, Recording, Route
 from mxstore.profiler.reports.lines import Line, LineKey, Lines, key_of
-from mxstore.profiler.reports.wording import counted, format_seconds
 from mxstore.sizes import format_size
 from mxstore.text import printable
+from mxstore.wording import counted, format_seconds
 
 _MIB = 1 << 20
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mxstore.profiler.reports.summary import ProcessSummary, Resident, Summary
-from mxstore.profiler.reports.wording import format_seconds, part_of
 from mxstore.sizes import format_size
+from mxstore.wording import format_seconds, part_of
 
 SEPARATE_PEAKS = "Each process peaked at its own time, so their peaks do not add up."
 

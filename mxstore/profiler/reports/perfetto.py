@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 from mxstore.profiler.recording import Recording
 from mxstore.profiler.reports.lines import Lines
 from mxstore.profiler.reports.streams import lanes
-from mxstore.profiler.reports.wording import format_seconds
 from mxstore.sizes import format_size
 from mxstore.text import printable
+from mxstore.wording import format_seconds
 
 Event: TypeAlias = dict[str, Any]
 

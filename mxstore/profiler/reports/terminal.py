@@ -24,9 +24,9 @@ from mxstore.profiler.reports.summary import (
     TransferTotals,
     summarize,
 )
-from mxstore.profiler.reports.wording import counted, format_seconds
 from mxstore.sizes import format_size
 from mxstore.text import printable
+from mxstore.wording import counted, format_seconds
 
 _PLAIN_WIDTH = 80
 _PEAK_ROWS = 8
