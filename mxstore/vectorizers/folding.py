@@ -6,7 +6,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from mxstore.ops.kernel import Kernel
-from mxstore.vectorizers.graph import Node, Scope, Value, ancestry, frozen
+from mxstore.vectorizers.graph import Node, Scope, Value, ancestry
+from mxstore.vectorizers.keys import frozen
 
 
 def frontier(nodes: Sequence[Node], results: Sequence[Value], varying: Scope) -> list[Value]:

@@ -1,11 +1,9 @@
-"""Runs a function on tracers, with its arguments and results matched to their batch axes."""
+"""Runs a function on tracers, and keeps the program that it made."""
 
 from __future__ import annotations
 
 import functools
-import inspect
-import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +12,8 @@ import numpy as np
 from mxstore.dtypes import is_numeric
 from mxstore.ops.base import Spec
 from mxstore.transfers.trees import Branch, flatten, unflatten
-from mxstore.vectorizers.capture import as_data, is_array, same_bits
+from mxstore.vectorizers.axes import Arguments, with_axes
+from mxstore.vectorizers.capture import is_array, same_bits
 from mxstore.vectorizers.graph import (
     Node,
     Scope,
@@ -24,88 +23,12 @@ from mxstore.vectorizers.graph import (
     placeholder,
     readable,
     sample,
-    structure,
 )
+from mxstore.vectorizers.keys import structure
 from mxstore.vectorizers.protocols import equip_tracer
 from mxstore.vectorizers.tracer import Tracer, lift
 
 equip_tracer()
-
-
-class Argument(NamedTuple):
-    """A leaf of the arguments."""
-
-    label: str
-    item: Any  # If it is batched: an array, a Tensor or a Tracer, with the batch on axis 0.
-    batched: bool
-
-
-class Arguments:
-    def __init__(
-        self, fn: Callable[..., Any], in_axes: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> None:
-        per_argument = isinstance(in_axes, (tuple, list))
-        if per_argument and len(in_axes) != len(args):
-            raise ValueError(
-                f"in_axes has {len(in_axes)} entries, but there are {len(args)} arguments"
-            )
-        _, self.tree = flatten((args, kwargs))
-        axes = in_axes if per_argument else [in_axes] * len(args)
-        # As in JAX, keyword arguments have their batch on axis 0.
-        named = [
-            *zip(_names(fn, len(args)), args, axes, strict=True),
-            *((name, item, 0) for name, item in kwargs.items()),
-        ]
-        self.leaves = [_argument(*found) for each in named for found in _match("in_axes", *each)]
-        sizes = {each.label: each.item.shape[0] for each in self.leaves if each.batched}
-        if not sizes:
-            raise ValueError("no argument is batched: in_axes must give an axis for at least one")
-        if len(set(sizes.values())) > 1:
-            listed = ", ".join(f"{label} has {size}" for label, size in sizes.items())
-            raise ValueError(f"the batch sizes differ: {listed}")
-        self.size: int = next(iter(sizes.values()))
-
-
-def _names(fn: Callable[..., Any], count: int) -> list[str]:
-    code = getattr(fn, "__code__", None)
-    known = code.co_varnames[inspect.ismethod(fn) : code.co_argcount] if code else ()
-    return [known[at] if at < len(known) else f"argument {at}" for at in range(count)]
-
-
-def _match(role: str, label: str, tree: Any, axes: Any) -> Iterator[tuple[str, Any, int | None]]:
-    """Each leaf with its label and axis. An int or None in `axes` covers all that is under it."""
-    nested = isinstance(axes, (tuple, list, Mapping))
-    if not isinstance(tree, (tuple, list, Mapping)):
-        if nested:
-            raise ValueError(f"{role} has {axes!r} for {label}, which is not a container")
-        yield label, tree, None if axes is None else operator.index(axes)
-        return
-    keys = _keys(tree)
-    if nested and set(_keys(axes)) != set(keys):
-        raise ValueError(f"{role} has {axes!r} for {label}, whose entries are {keys}")
-    for key in keys:
-        yield from _match(role, f"{label}[{key!r}]", tree[key], axes[key] if nested else axes)
-
-
-def _keys(container: Any) -> list[Any]:
-    return list(container if isinstance(container, Mapping) else range(len(container)))
-
-
-def _argument(label: str, item: Any, axis: int | None) -> Argument:
-    if axis is None or item is None:
-        numeric = is_array(item) and (not isinstance(item, np.ndarray) or is_numeric(item.dtype))
-        return Argument(label, as_data(item) if numeric else item, False)
-    if not is_array(item) and not isinstance(item, Tracer):
-        raise ValueError(
-            f"{label} is a {type(item).__name__}, which has no axis {axis}: "
-            "pass an array, or set its entry of in_axes to None"
-        )
-    data: Any = item if isinstance(item, Tracer) else as_data(item)
-    if not -data.ndim <= axis < data.ndim:
-        raise ValueError(f"{label} has shape {data.shape}, and so no axis {axis}")
-    if axis := axis % data.ndim:
-        data = data.transpose(axis, *(other for other in range(data.ndim) if other != axis))
-    return Argument(label, data, True)
 
 
 class Result(NamedTuple):
@@ -175,7 +98,9 @@ def trace(
     args, kwargs = unflatten(arguments.tree, iter(given))
     output = fn(*args, **kwargs)
     _, tree = flatten(output)
-    returned = [_result(*each, varying) for each in _match("out_axes", "result", output, out_axes)]
+    returned = [
+        _result(*each, varying) for each in with_axes("out_axes", "result", output, out_axes)
+    ]
     results = [each for each in returned if isinstance(each, Result)]
     return Trace(varying, fixed, arguments.size, sources, results, returned, tree)
 

@@ -19,15 +19,17 @@ from mxstore.ops.running import common_device, in_order
 from mxstore.tensors.tensor import Tensor, array_on, empty
 from mxstore.tracebacks import release_frames
 from mxstore.transfers.trees import flatten
+from mxstore.vectorizers.axes import Arguments
 from mxstore.vectorizers.batching import batch, rule_for
 from mxstore.vectorizers.capture import capture
 from mxstore.vectorizers.executor import execute
 from mxstore.vectorizers.explain import explain
-from mxstore.vectorizers.graph import Value, ancestry, structure, tracing
+from mxstore.vectorizers.graph import Value, ancestry, tracing
+from mxstore.vectorizers.keys import structure
 from mxstore.vectorizers.loops import Loop
 from mxstore.vectorizers.plans import leaves_of, plan_for
 from mxstore.vectorizers.tracer import Tracer, record
-from mxstore.vectorizers.traces import Arguments, Trace, trace
+from mxstore.vectorizers.traces import Trace, trace
 
 _CHECKED_PROGRAMS = 64
 
