@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mxstore.ops.base import WEAK_TYPES, Array, Attrs, HostOp, Spec
+from mxstore.ops.base import Array, Attrs, HostOp, Spec
 
 Item = TypeVar("Item")
 
@@ -95,7 +95,3 @@ def _probe(
     with np.errstate(all="ignore"):
         result = function(*samples, **attrs)
     return [np.asarray(each).dtype for each in (result if isinstance(result, tuple) else [result])]
-
-
-def strong(value: Any) -> Any:
-    return np.asarray(value) if type(value) in WEAK_TYPES else value

@@ -70,15 +70,6 @@ def live_usage(recording: Recording, device: str | None = None) -> Usage:
     return _usage(sites, recording.process.end_rss)
 
 
-def churn(recording: Recording, device: str | None = None) -> list[Site]:
-    """Returns the sites by the bytes that they allocated and freed again."""
-    return _sites(
-        recording,
-        device,
-        lambda row: (row.total_count - row.live_count, row.total_bytes - row.live_bytes),
-    )
-
-
 def transfers(recording: Recording) -> list[Transfer]:
     return [
         Transfer(
