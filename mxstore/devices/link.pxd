@@ -9,5 +9,5 @@ cdef class Link:
 
 # Books a transfer from now, and returns when it arrives. Either link may be None.
 cdef int64_t book(Link source, Link destination, size_t nbytes) noexcept nogil
-# Sleeps a few milliseconds at most, and returns whether `deadline` has come.
+# Sleeps 20 milliseconds at most, and returns whether `deadline` has come.
 cdef bint approach(int64_t deadline) noexcept nogil

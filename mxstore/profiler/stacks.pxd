@@ -11,7 +11,7 @@ from mxstore.profiler.vector cimport Vector
 cdef struct Text:
     size_t start   # In `characters`, as UTF-8.
     size_t length
-    int rank       # As a file name: 2 for the user's own, 1 for a package's, 0 for Python's.
+    int rank       # As a file name: 2 for the user's own, and else as sources.py ranks it.
 
 
 cdef struct Frame:
