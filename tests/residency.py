@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import time
 
 PAGE = mmap.PAGESIZE
 
@@ -25,13 +24,3 @@ def resident_bytes(pages):
     return PAGE * sum(
         _mincore(page * PAGE, PAGE, state) == 0 and state.raw[0] & 1 for page in pages
     )
-
-
-def eventually(condition, patience=120):
-    """Polls until `condition()` holds. The patience, in seconds, only ends a hang."""
-    give_up = time.monotonic() + patience
-    while not condition():
-        if time.monotonic() > give_up:
-            return False
-        time.sleep(0.1)
-    return True

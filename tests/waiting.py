@@ -8,12 +8,13 @@ import time
 PATIENCE_SECONDS = 120  # Only a failing test waits this long.
 
 
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def eventually(condition, patience=PATIENCE_SECONDS, pause=0.001):
+    """Polls until `condition()` holds. One that is costly to ask wants a longer `pause`."""
+    deadline = time.monotonic() + patience
     while not condition():
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.001)
+        time.sleep(pause)
     return True
 
 

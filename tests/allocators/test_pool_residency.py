@@ -90,7 +90,8 @@ def test_idle_memory_goes_back_with_no_further_call_in_a_parent_and_its_child(ru
     code = """
         import ctypes, os
         import mxstore as mxs
-        from residency import eventually, pages_of, resident_bytes
+        from residency import pages_of, resident_bytes
+        from waiting import eventually
 
         mxs.alloc(64)
         child = os.fork()
@@ -100,7 +101,7 @@ def test_idle_memory_goes_back_with_no_further_call_in_a_parent_and_its_child(ru
         pages = pages_of((block.ptr, block.nbytes) for block in blocks)
         del block, blocks
         assert resident_bytes(pages) > 16 << 20
-        returned = eventually(lambda: resident_bytes(pages) == 0, patience=60)
+        returned = eventually(lambda: resident_bytes(pages) == 0, patience=60, pause=0.1)
         print(returned or resident_bytes(pages), flush=True)
         if child:
             os.waitpid(child, 0)

@@ -9,6 +9,7 @@ import pytest
 import simulated_cuda
 from manual import examples_in
 from staged_device import StagedDevice, staged_platform
+from strided_views import VIEWS, views
 
 import mxstore as mxs
 
@@ -24,15 +25,6 @@ FACTORIES = {
     "documented": lambda: documented["DiskDevice"](),
 }
 documented = {}  # The names that the manual's back end defines.
-VIEWS = {
-    "whole": lambda x: x,
-    "transposed": lambda x: x.transpose(2, 0, 1),
-    "gapped": lambda x: x[1:, ::2, 1:4],
-    "flipped": lambda x: x[::-1, :, ::-2],
-    "scalar": lambda x: x[1, 2, 3, ...],
-    "empty": lambda x: x[:, :0],
-}
-views = pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from manual import examples_in
 from simulated_cuda import IS_REAL, real_only
+from strided_views import VIEWS, views
 
 import mxstore as mxs
 
@@ -19,15 +20,6 @@ if IS_REAL:
 
 BUSY_CYCLES = 200_000_000  # A tenth of a second or so.
 VALUES = np.arange(60, dtype=np.float32).reshape(3, 4, 5)
-VIEWS = {
-    "whole": lambda x: x,
-    "transposed": lambda x: x.transpose(2, 0, 1),
-    "gapped": lambda x: x[1:, ::2, 1:4],
-    "flipped": lambda x: x[::-1, :, ::-2],
-    "scalar": lambda x: x[1, 2, 3, ...],
-    "empty": lambda x: x[:, :0],
-}
-views = pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
 
 
 def download(tensor):

@@ -20,12 +20,14 @@ def growth_of(run_python, tmp_path):
         script.write_text(textwrap.dedent(source))
         process = run_python(f"""
             import collections, json, time, mxstore, numpy
-            from residency import eventually
+            from waiting import eventually
 
             code = compile(open({str(script)!r}).read(), {str(script)!r}, "exec")
             with mxstore.profile() as p:
                 exec(code)
-                assert eventually(lambda: p.live().rss > p.recording.process.start_rss + (90 << 20))
+                assert eventually(
+                    lambda: p.live().rss > p.recording.process.start_rss + (90 << 20), pause=0.1
+                )
             found, recording = collections.Counter(), p.recording
             for stack, nbytes in recording.growth:
                 found[recording.site_of(stack).source if stack >= 0 else ""] += nbytes / 2**20

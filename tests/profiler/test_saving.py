@@ -10,8 +10,8 @@ import textwrap
 
 import numpy as np
 import pytest
-from residency import eventually
 from source_lines import held
+from waiting import eventually
 
 import mxstore as mxs
 from mxstore.hooks.numpy_handler import is_served
@@ -162,7 +162,10 @@ def test_a_quiet_job_is_saved_as_it_goes(tmp_path):
     with mxs.profile(path):
         for _ in range(2):
             kept = np.empty(1000 + mxs.Profile.load(path).live().nbytes, "u1")
-            assert eventually(lambda: mxs.Profile.load(path).live().nbytes == kept.size)  # noqa: B023
+            assert eventually(
+                lambda: mxs.Profile.load(path).live().nbytes == kept.size,  # noqa: B023
+                pause=0.1,
+            )
 
 
 def test_a_save_that_interrupts_a_reading_leaves_later_lines_right(tmp_path, monkeypatch):

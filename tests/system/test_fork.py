@@ -9,7 +9,7 @@ import os, signal, threading, traceback
 import numpy as np
 import mxstore as mxs
 from mxstore.allocators import *
-from residency import eventually, pages_of, resident_bytes
+from residency import pages_of, resident_bytes
 
 MIB = 1 << 20
 

@@ -1,7 +1,7 @@
 """The pool under a made-up control group."""
 
 import pytest
-from residency import eventually
+from waiting import eventually
 
 import mxstore as mxs
 from mxstore.allocators import PoolAllocator
@@ -62,7 +62,7 @@ def test_a_busy_pool_shrinks_when_its_group_fills_up(report):
     mxs.alloc(32 * MIB, allocator=pool).free()
     assert cache_after_use(pool) == 32 * MIB + SPARE
     report(usage=LIMIT)
-    assert eventually(lambda: cache_after_use(pool) < 32 * MIB)
+    assert eventually(lambda: cache_after_use(pool) < 32 * MIB, pause=0.1)
 
 
 def test_a_group_whose_files_are_gone_counts_as_empty(report):
