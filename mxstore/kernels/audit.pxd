@@ -35,8 +35,13 @@ cdef inline void audit_scratch(const Plan* plan) noexcept nogil:
     cdef int index, operand
     for index in range(plan.rank):
         axis = &plan.axes[index]
+        check(1 <= axis.strip <= axis.extent, "a strip lies within its block")
+        check(
+            axis.strip == axis.extent or plan.packs and index >= plan.run_axes,
+            "only a pack is cut into strips, and never within a run",
+        )
         check(axis.staged >= elements, "no two elements share a place in a stage")
-        elements += (axis.extent - 1) * axis.staged
+        elements += (axis.strip - 1) * axis.staged
     for operand in range(<int>SRC if plan.stages else <int>SCALE, plan.operands):
         check(plan.stage_at[operand] >= used, "the stages lie apart")
         used = plan.stage_at[operand] + elements * plan.widths[operand]

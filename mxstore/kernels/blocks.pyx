@@ -5,7 +5,18 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memcmp, memcpy, memset
 
 from mxstore.kernels.conversions cimport Conversion
-from mxstore.kernels.permute cimport MAX_RANK, Box, Side, add_side, advance, permute
+from mxstore.kernels.permute cimport (
+    CACHE_TO_CACHE,
+    MAX_RANK,
+    MEMORY_TO_CACHE,
+    MEMORY_TO_MEMORY,
+    Box,
+    Route,
+    Side,
+    add_side,
+    advance,
+    permute,
+)
 from mxstore.kernels.plan cimport CHUNK, DST, OFFSET, OPERANDS, SCALE, SRC, Axis, Plan
 from mxstore.system.bits cimport trailing_zeros
 from mxstore.system.cpu cimport prefetch
@@ -31,10 +42,6 @@ cdef void run_blocks(void* context, size_t seat, size_t begin, size_t end) noexc
         if plan.permutes_directly:
             gather(plan, &block, SRC, NULL)
             continue
-        if plan.packs:
-            pack_and_stage(plan, &block, scratch)
-        elif plan.stages:
-            gather(plan, &block, SRC, scratch + plan.stage_at[SRC])
         if plan.operands == OPERANDS:
             # One block's channels are usually the next one's too.
             for operand in range(SCALE, OPERANDS):
@@ -43,6 +50,12 @@ cdef void run_blocks(void* context, size_t seat, size_t begin, size_t end) noexc
                 ):
                     gather(plan, &block, operand, scratch + plan.stage_at[operand])
             previous = block
+        if plan.packs:
+            pack(plan, &block, scratch + plan.pack_at)
+            write_strips(plan, &block, scratch)
+            continue
+        if plan.stages:
+            gather(plan, &block, SRC, scratch + plan.stage_at[SRC])
         write_runs(plan, &block, scratch)
     if plan.streams:
         plan.kernels.fence()
@@ -84,12 +97,11 @@ cdef void gather(const Plan* plan, const Block* block, int operand, char* stage)
             ),
         )
     cdef char* to = block.starts[DST] if stage == NULL else stage
-    permute(plan.kernels, to, block.starts[operand], &box, width, stage != NULL)
+    cdef Route route = MEMORY_TO_MEMORY if stage == NULL else MEMORY_TO_CACHE
+    permute(plan.kernels, to, block.starts[operand], &box, width, route)
 
 
-cdef void pack_and_stage(const Plan* plan, const Block* block, char* scratch) noexcept nogil:
-    cdef size_t width = plan.widths[SRC]
-    cdef char* pack = scratch + plan.pack_at
+cdef void pack(const Plan* plan, const Block* block, char* to) noexcept nogil:
     cdef const Axis* axis
     cdef Box box
     cdef int place, index
@@ -98,12 +110,40 @@ cdef void pack_and_stage(const Plan* plan, const Block* block, char* scratch) no
         index = plan.pack_order[place]
         axis = &plan.axes[index]
         add_side(&box, Side(block.extents[index], axis.packed, axis.strides[SRC]))
-    permute(plan.kernels, pack, block.starts[SRC], &box, width, True)
-    box.rank = 0
+    permute(plan.kernels, to, block.starts[SRC], &box, plan.widths[SRC], MEMORY_TO_CACHE)
+
+
+cdef void write_strips(const Plan* plan, const Block* block, char* scratch) noexcept nogil:
+    """Takes a packed block through the stage to the destination."""
+    cdef size_t width = plan.widths[SRC]
+    cdef size_t[MAX_RANK] position
+    cdef const Axis* axis
+    cdef Box strips, box
+    cdef Block strip
+    cdef int index
+    strips.rank = plan.rank
     for index in range(plan.rank):
         axis = &plan.axes[index]
-        add_side(&box, Side(block.extents[index], axis.staged * width, axis.packed))
-    permute(plan.kernels, scratch + plan.stage_at[SRC], pack, &box, width, True)
+        position[index] = 0
+        strips.sides[index] = Side(
+            (block.extents[index] + axis.strip - 1) // axis.strip,
+            <ptrdiff_t>axis.strip * axis.strides[DST],
+            axis.strip * axis.packed,
+        )
+    strip.starts[DST] = block.starts[DST]
+    cdef const char* packed = scratch + plan.pack_at
+    while True:
+        box.rank = 0
+        for index in range(plan.rank):
+            axis = &plan.axes[index]
+            strip.extents[index] = min(
+                axis.strip, block.extents[index] - position[index] * axis.strip
+            )
+            add_side(&box, Side(strip.extents[index], axis.staged * width, axis.packed))
+        permute(plan.kernels, scratch + plan.stage_at[SRC], packed, &box, width, CACHE_TO_CACHE)
+        write_runs(plan, &strip, scratch)
+        if not advance(&strips, position, &strip.starts[DST], &packed):
+            return
 
 
 cdef void write_runs(const Plan* plan, const Block* block, char* scratch) noexcept nogil:

@@ -12,6 +12,7 @@ cdef extern from "mxstore/kernels/simd/kernels.h" nogil:
         BFLOAT16 "MX_BFLOAT16"
         FLOAT8_E4M3FN "MX_FLOAT8_E4M3FN"
         FLOAT8_E5M2 "MX_FLOAT8_E5M2"
+        SMALL_PLANE "MX_SMALL_PLANE"
 
     ctypedef void (*RunKernel "mx_run_kernel")(char*, const char*, size_t) noexcept nogil
     ctypedef void (*AffineKernel "mx_affine_kernel")(

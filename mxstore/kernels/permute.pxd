@@ -19,9 +19,15 @@ cdef struct Box:
     Side[MAX_RANK] sides  # By rising `to_stride`, which is positive. None has length 1.
 
 
-# It uses the box up. `to_cache` says that the writes stay in cache, so reads are put in order.
+cdef enum Route:
+    MEMORY_TO_MEMORY  # Writes are kept in order.
+    MEMORY_TO_CACHE   # Reads are put in order.
+    CACHE_TO_CACHE    # The same, and nothing has to be asked for ahead.
+
+
+# It uses the box up.
 cdef void permute(
-    const Kernels* kernels, char* to, const char* source, Box* box, size_t width, bint to_cache
+    const Kernels* kernels, char* to, const char* source, Box* box, size_t width, Route route
 ) noexcept nogil
 
 

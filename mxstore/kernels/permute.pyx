@@ -2,11 +2,14 @@
 
 from libc.string cimport memcpy, memset
 
-from mxstore.kernels.dispatch cimport PlaneKernel
+from mxstore.kernels.dispatch cimport SMALL_PLANE, PlaneKernel
 from mxstore.system.bits cimport trailing_zeros
+from mxstore.system.cpu cimport prefetch_for_later
 
 cdef enum:
     WORTH_A_CALL = 8  # A side shorter than this is better looped over from outside.
+    LINE = 64
+    LEAD = 2048       # Bytes of small planes that are asked for ahead.
 
 
 cdef struct Call:
@@ -17,8 +20,15 @@ cdef struct Call:
     size_t second
 
 
+cdef struct Scout:  # Goes ahead of transposes that are too small to prefetch for themselves.
+    bint going
+    char* to
+    const char* source
+    size_t[MAX_RANK] position
+
+
 cdef void permute(
-    const Kernels* kernels, char* to, const char* source, Box* box, size_t width, bint to_cache
+    const Kernels* kernels, char* to, const char* source, Box* box, size_t width, Route route
 ) noexcept nogil:
     # A run that is contiguous on both sides is one wide element.
     if box.rank != 0 and box.sides[0].to_stride == box.sides[0].from_stride == <ptrdiff_t>width:
@@ -40,17 +50,45 @@ cdef void permute(
         call.kernel = kernels.transpose[trailing_zeros(width)]
         if width == 3:
             call.kernel = kernels.transpose_pixels
-    if to_cache:
+    if route != MEMORY_TO_MEMORY:
         sort_by_source(box)
     if index <= 0:
         rows = take_side(box, first_long_side(box))
         call = Call(kernels.pieces, rows.to_stride, rows.from_stride, rows.length, width)
     cdef size_t[MAX_RANK] position
     memset(position, 0, box.rank * sizeof(size_t))
+    cdef Scout scout
+    cdef size_t nbytes = call.first * call.second * width
+    # A plane whose runs are closer than a line is one run, which the hardware follows.
+    scout.going = route != CACHE_TO_CACHE and index > 0 and box.rank != 0 and (
+        nbytes <= SMALL_PLANE and magnitude(call.from_stride) >= LINE
+    )
+    if scout.going:
+        memset(scout.position, 0, box.rank * sizeof(size_t))
+        scout.source = source
+        scout.to = to
+        for _ in range(1 + LEAD // nbytes):
+            scout_plane(&scout, box, &call, width)
     while True:
+        scout_plane(&scout, box, &call, width)
         call.kernel(to, call.to_stride, source, call.from_stride, call.first, call.second)
         if not advance(box, position, &to, &source):
             return
+
+
+cdef inline void scout_plane(
+    Scout* scout, const Box* box, const Call* call, size_t width
+) noexcept nogil:
+    if not scout.going:
+        return
+    cdef const char* run
+    cdef size_t nbytes = call.first * width, column, line
+    for column in range(call.second):
+        run = scout.source + <ptrdiff_t>column * call.from_stride
+        for line in range((nbytes + LINE - 1) // LINE):
+            prefetch_for_later(run + line * LINE)
+        prefetch_for_later(run + nbytes - 1)
+    scout.going = advance(box, scout.position, &scout.to, &scout.source)
 
 
 cdef int contiguous_in_source(const Box* box, size_t width) noexcept nogil:

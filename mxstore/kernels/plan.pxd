@@ -2,9 +2,11 @@
 #
 # A block is first permuted into a stage, which is laid out as the destination is. Its runs are
 # then converted and written out. Where one of the two halves would do nothing, it is left out.
-# Where the permutation would read the source in small scattered parts, the block is packed first.
+# Where the permutation would read the source in small scattered parts, the block is packed first,
+# and then goes through the stage in strips, which stay in the first-level cache.
 
 from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport uint8_t
 
 from mxstore.kernels.conversions cimport Conversion
 from mxstore.kernels.dispatch cimport Kernels
@@ -23,6 +25,7 @@ cdef struct Axis:
     size_t length
     ptrdiff_t[OPERANDS] strides
     size_t extent  # Planned: its length within a block.
+    size_t strip   # Planned: its length within a strip, or a block that has none.
     size_t packed  # Planned: its stride in the pack, in bytes.
     size_t staged  # Planned: its stride in a stage, in elements.
 
@@ -35,22 +38,25 @@ cdef struct Plan:
     char* bases[OPERANDS]
     size_t[OPERANDS] widths     # Bytes per element: 1, 2, 4, 8 or 16.
     int rank
-    Axis[MAX_RANK] axes         # After planning, by rising stride in the destination.
 
     # Planned
     size_t nbytes               # Written.
     size_t blocks
-    int[MAX_RANK] block_order   # The axes, from the one along which blocks follow each other.
+    uint8_t[MAX_RANK] block_order  # The axes, from the one along which blocks follow each other.
     int run_axes                # How many of the first axes make up one run of the destination.
     bint permutes_directly      # Straight into the destination.
     bint stages                 # The source. A scale and an offset are always staged.
     bint packs                  # The source goes by way of a pack, mostly as it lies.
-    int[MAX_RANK] pack_order    # The axes, from the fastest in the pack.
+    uint8_t[MAX_RANK] pack_order   # The axes, from the fastest in the pack.
     size_t pack_at
     bint streams
     size_t[OPERANDS] stage_at   # Offsets into the scratch.
     size_t scratch_nbytes       # For each thread.
     char* scratch
+
+    # Given, and after planning by rising stride in the destination. They come last, so that a
+    # plan can be kept without those that it does not use.
+    Axis[MAX_RANK] axes
 
 
 # Takes the given fields, for operands that are not empty and do not overlap. Returns False if

@@ -11,6 +11,7 @@ cdef enum:
     BLOCK_MIN = 32768  # Bytes. Up to this, a whole copy is one block.
     BLOCK_MAX = 131072
     STREAMED_BLOCK_MAX = 262144  # What is written then takes no room in the cache.
+    STRIP = 16384      # Bytes, which the first-level cache holds beside what they are made from.
     ALIASING = 512     # Rows that are a multiple of this apart crowd into a few sets of the cache.
     LONG_RUN = 512     # From this many bytes, a run needs no stage to be written efficiently.
 
@@ -27,6 +28,8 @@ cdef bint make_plan(Plan* plan) noexcept nogil:
     size_blocks(plan)
     choose_route(plan)
     order_blocks(plan)
+    order_pack(plan)
+    size_strips(plan)
     lay_out_stages(plan)
     lay_out_pack(plan)
     return True
@@ -234,6 +237,46 @@ cdef bint is_lined(const Plan* plan) noexcept nogil:
     return not plan.streams or nbytes >= 8 * LONG_RUN or whole_lines
 
 
+cdef void order_pack(Plan* plan) noexcept nogil:
+    cdef bint planar = flips_channels(plan)
+    plan.packs = plan.stages and plan.blocks > 1 and (planar or reads_in_scraps(plan))
+    cdef size_t passed = 0
+    cdef int place, index
+    for place in range(plan.rank if plan.packs else 0):
+        if planar:
+            index = 1 - place if place < 2 else place
+        else:
+            index = next_in_source(plan, passed)
+        if index < 0:  # A stride is zero, or two are equal.
+            plan.packs = False
+            return
+        plan.pack_order[place] = index
+        passed = magnitude(plan.axes[index].strides[SRC])
+
+
+cdef void size_strips(Plan* plan) noexcept nogil:
+    """A strip has whole runs of the destination, and takes whole lines from the pack."""
+    cdef size_t nbytes = plan.widths[SRC], read = nbytes
+    cdef int place, index
+    cdef Axis* axis
+    for index in range(plan.rank):
+        plan.axes[index].strip = plan.axes[index].extent
+        if index < plan.run_axes:
+            nbytes *= plan.axes[index].extent
+    if not plan.packs or plan.operands == OPERANDS:
+        return
+    for place in range(plan.rank):
+        axis = &plan.axes[plan.pack_order[place]]
+        if plan.pack_order[place] >= plan.run_axes:
+            axis.strip = pieces_of(STRIP, nbytes)
+            if read < LINE:
+                axis.strip = round_up(axis.strip, LINE // min(read & -read, <size_t>LINE))
+            if 2 * axis.strip > axis.extent:
+                axis.strip = axis.extent
+            nbytes *= axis.strip
+        read *= axis.strip
+
+
 cdef void lay_out_stages(Plan* plan) noexcept nogil:
     plan.scratch_nbytes = 0
     if plan.permutes_directly:
@@ -242,10 +285,10 @@ cdef void lay_out_stages(Plan* plan) noexcept nogil:
     cdef size_t elements = 1
     cdef int index, operand
     for index in range(plan.rank):
-        if index >= plan.run_axes and plan.axes[index].extent > 1:
+        if index >= plan.run_axes and plan.axes[index].strip > 1:
             elements = padded(elements, line)
         plan.axes[index].staged = elements
-        elements *= plan.axes[index].extent
+        elements *= plan.axes[index].strip
     if plan.conversion.count != 0:
         plan.scratch_nbytes = 2 * CHUNK
     for operand in range(<int>SRC if plan.stages else <int>SCALE, plan.operands):
@@ -254,30 +297,22 @@ cdef void lay_out_stages(Plan* plan) noexcept nogil:
 
 
 cdef void lay_out_pack(Plan* plan) noexcept nogil:
-    cdef bint planar = flips_channels(plan)
-    plan.packs = plan.stages and plan.blocks > 1 and (planar or reads_in_scraps(plan))
-    cdef size_t nbytes = plan.widths[SRC], passed = 0
+    if not plan.packs:
+        return
+    cdef size_t nbytes = plan.widths[SRC], stride
     cdef size_t reach = nbytes  # In the source, for as long as it is contiguous.
     cdef int place
     cdef Axis* axis
-    for place in range(plan.rank if plan.packs else 0):
-        if planar:
-            plan.pack_order[place] = 1 - place if place < 2 else place
-        else:
-            plan.pack_order[place] = next_in_source(plan, passed)
-        if plan.pack_order[place] < 0:  # A stride is zero, or two are equal.
-            plan.packs = False
-            return
+    for place in range(plan.rank):
         axis = &plan.axes[plan.pack_order[place]]
-        passed = magnitude(axis.strides[SRC])
-        if passed != reach and axis.extent > 1:
+        stride = magnitude(axis.strides[SRC])
+        if stride != reach and axis.extent > 1:
             nbytes = padded(nbytes, LINE)
         axis.packed = nbytes
         nbytes *= axis.extent
-        reach = passed * axis.extent
-    if plan.packs:
-        plan.pack_at = plan.scratch_nbytes
-        plan.scratch_nbytes += round_up(nbytes, LINE)
+        reach = stride * axis.extent
+    plan.pack_at = plan.scratch_nbytes
+    plan.scratch_nbytes += round_up(nbytes, LINE)
 
 
 cdef bint reads_in_scraps(const Plan* plan) noexcept nogil:

@@ -11,3 +11,5 @@ static inline size_t mx_last_level_cache(void) {
 #endif
     return (size_t)8 << 20;
 }
+
+static inline void mx_prefetch_for_later(const void *address) { __builtin_prefetch(address, 0, 2); }

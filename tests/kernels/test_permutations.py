@@ -80,6 +80,18 @@ def test_matrices_of_many_blocks_transpose(check_fenced, threads, dtype, shape):
     check_fenced(dense(src), src)
 
 
+@pytest.mark.parametrize(("dst_type", "src_type"), [("u1", "u1"), ("u2", "u2"), ("f4", "i2")])
+def test_packed_blocks_with_ragged_strips_are_exact(threads, dst_type, src_type):
+    for shape, axes in [
+        ((301, 2077), (1, 0)),
+        ((37, 11, 419), (2, 1, 0)),
+        ((70, 90, 47), (2, 1, 0)),
+    ]:
+        source = random_array(shape, src_type)
+        for src in (source.transpose(axes), source[::-1, ..., ::-1].transpose(axes)):
+            check_copy(np.zeros(src.shape, dst_type), src)
+
+
 def test_three_byte_pixels_transpose_and_rotate_at_every_size_around_a_tile(check_fenced):
     for shape in itertools.product([2, 3, 4, 5, 6, 8, 9, 16, 17, 18, 33, 200], repeat=2):
         turned = np.empty((*shape, 3), "u1").transpose(1, 0, 2)

@@ -9,6 +9,8 @@ enum {
     MX_FLOAT32, MX_FLOAT64, MX_FLOAT16, MX_BFLOAT16, MX_FLOAT8_E4M3FN, MX_FLOAT8_E5M2, MX_TYPES
 };
 enum { MX_WIDTHS = 5 }; /* Elements of 1, 2, 4, 8 and 16 bytes, by their logarithm. */
+/* Up to so many bytes, a transpose leaves prefetching to its caller. */
+enum { MX_SMALL_PLANE = 8192 };
 
 /* `count` contiguous elements; bytes, for `stream`. */
 typedef void (*mx_run_kernel)(char *dst, const char *src, size_t count);

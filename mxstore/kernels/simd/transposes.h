@@ -26,10 +26,13 @@ INLINE void transpose_tile(char *dst, ptrdiff_t dst_stride, const char *src, ptr
     }
 }
 
-/* At a ragged edge the last tile steps back, and writes some elements twice. */
+/* At a ragged edge the last tile steps back, and writes some elements twice. Tiles go `abreast` so
+ * that each line is written whole, where that does not keep too many source rows open. */
 INLINE void transpose_tiles(char *dst, ptrdiff_t dst_stride, const char *src, ptrdiff_t src_stride,
-                            ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width, int narrow) {
-    const ptrdiff_t tall = 16 / width, wide = (narrow ? 16 : VECTOR) / width;
+                            ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width, int narrow,
+                            ptrdiff_t abreast) {
+    const ptrdiff_t tall = 16 / width, tile = (narrow ? 16 : VECTOR) / width, wide = abreast * tile;
+    const int prefetches = rows * columns * width > MX_SMALL_PLANE;
     const ptrdiff_t span = (rows * width + LINE - 1) / LINE * LINE, half = span / 2 / LINE * LINE;
     for (ptrdiff_t next_column = 0; next_column < columns; next_column += wide) {
         ptrdiff_t column = next_column + wide <= columns ? next_column : columns - wide;
@@ -43,19 +46,65 @@ INLINE void transpose_tiles(char *dst, ptrdiff_t dst_stride, const char *src, pt
             ptrdiff_t wraps = along >= span;
             uintptr_t ahead = (uintptr_t)source + (uintptr_t)((wide << wraps) * src_stride) +
                               (uintptr_t)(along - wraps * span);
-            for (ptrdiff_t i = next_row / tall % 4; i < wide; i += 4) {
+            for (ptrdiff_t i = next_row / tall % 4; prefetches && i < wide; i += 4) {
                 __builtin_prefetch((const char *)(ahead + (uintptr_t)(i * src_stride)), 0, 2);
             }
-            transpose_tile(dst + row * dst_stride + column * width, dst_stride,
-                           source + row * width, src_stride, width, narrow);
+            for (ptrdiff_t i = 0; i < wide; i += tile) {
+                transpose_tile(dst + row * dst_stride + (column + i) * width, dst_stride,
+                               source + i * src_stride + row * width, src_stride, width, narrow);
+            }
         }
     }
 }
 
-INLINE void transpose(char *dst, ptrdiff_t dst_stride, const char *src, ptrdiff_t src_stride,
-                      ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width) {
+/* Pixels that run backwards, as in a mirrored image, go through short planes that are turned. */
+enum { MIRRORED_BYTES = 8192, MIRRORED_MIN = 64 };
+
+static void split_mirrored(mx_transpose_kernel forwards, char *dst, ptrdiff_t plane_stride,
+                           const char *src, ptrdiff_t pixel_stride, ptrdiff_t channels,
+                           ptrdiff_t pixels, ptrdiff_t width) {
+    char planes[MIRRORED_BYTES];
+    const ptrdiff_t plane = MIRRORED_BYTES / channels / LINE * LINE;
+    for (ptrdiff_t done = 0, count; done < pixels; done += count) {
+        count = pixels - done < plane / width ? pixels - done : plane / width;
+        forwards(planes, plane, src + (done + count - 1) * pixel_stride, -pixel_stride, channels,
+                 count);
+        for (ptrdiff_t channel = 0; channel < channels; channel++) {
+            pieces(dst + channel * plane_stride + done * width, width,
+                   planes + channel * plane + (count - 1) * width, -width, count, width);
+        }
+    }
+}
+
+static void join_mirrored(mx_transpose_kernel forwards, char *dst, ptrdiff_t pixel_stride,
+                          const char *src, ptrdiff_t plane_stride, ptrdiff_t pixels,
+                          ptrdiff_t channels, ptrdiff_t width) {
+    char planes[MIRRORED_BYTES];
+    const ptrdiff_t plane = MIRRORED_BYTES / channels / LINE * LINE;
+    for (ptrdiff_t done = 0, count; done < pixels; done += count) {
+        count = pixels - done < plane / width ? pixels - done : plane / width;
+        const ptrdiff_t last = done + count - 1;
+        for (ptrdiff_t channel = 0; channel < channels; channel++) {
+            pieces(planes + channel * plane, width, src + channel * plane_stride + last * width,
+                   -width, count, width);
+        }
+        forwards(dst + last * pixel_stride, -pixel_stride, planes, plane, count, channels);
+    }
+}
+
+/* `self` is this function at this width. */
+INLINE void transpose(mx_transpose_kernel self, char *dst, ptrdiff_t dst_stride, const char *src,
+                      ptrdiff_t src_stride, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width) {
     const ptrdiff_t side = 16 / width, few = side > 8 ? side : 8;
     ptrdiff_t done;
+    /* Wider elements are moved as fast one by one. */
+    if (width < 4 && rows < side && columns >= MIRRORED_MIN && src_stride < 0 &&
+        -src_stride <= few * width) {
+        return split_mirrored(self, dst, dst_stride, src, src_stride, rows, columns, width);
+    }
+    if (width < 4 && columns < side && rows >= MIRRORED_MIN && dst_stride == -columns * width) {
+        return join_mirrored(self, dst, dst_stride, src, src_stride, rows, columns, width);
+    }
     if (rows < few && src_stride >= rows * width && src_stride <= few * width &&
         src_stride % width == 0) {
         /* The last pixel's unwanted channels may not exist. */
@@ -66,10 +115,12 @@ INLINE void transpose(char *dst, ptrdiff_t dst_stride, const char *src, ptrdiff_
         done = shuffle_channels(dst, src, src_stride, rows, columns, columns, width, 0);
         dst += done * dst_stride, src += done * width, rows -= done;
     }
-    if (rows >= side && columns >= LANES * side) {
-        transpose_tiles(dst, dst_stride, src, src_stride, rows, columns, width, 0);
+    if (VECTOR < LINE && width >= 8 && rows >= side && columns * width >= 4 * LINE) {
+        transpose_tiles(dst, dst_stride, src, src_stride, rows, columns, width, 0, LINE / VECTOR);
+    } else if (rows >= side && columns >= LANES * side) {
+        transpose_tiles(dst, dst_stride, src, src_stride, rows, columns, width, 0, 1);
     } else if (LANES > 1 && rows >= side && columns >= side) {
-        transpose_tiles(dst, dst_stride, src, src_stride, rows, columns, width, 1);
+        transpose_tiles(dst, dst_stride, src, src_stride, rows, columns, width, 1, 1);
     } else if (rows <= columns) {
         for (ptrdiff_t row = 0; row < rows; row++) {
             copy_elements(dst + row * dst_stride, width, src + row * width, src_stride, columns,
@@ -121,7 +172,8 @@ static void transpose_pixels(char *dst, ptrdiff_t dst_stride, const char *src, p
 #define TRANSPOSE_KERNEL(width)                                                                  \
     static void transpose_##width(char *dst, ptrdiff_t dst_stride, const char *src,              \
                                   ptrdiff_t src_stride, size_t rows, size_t columns) {           \
-        transpose(dst, dst_stride, src, src_stride, (ptrdiff_t)rows, (ptrdiff_t)columns, width); \
+        transpose(transpose_##width, dst, dst_stride, src, src_stride, (ptrdiff_t)rows,          \
+                  (ptrdiff_t)columns, width);                                                    \
     }
 
 TRANSPOSE_KERNEL(1)
