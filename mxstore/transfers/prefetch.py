@@ -25,6 +25,8 @@ from mxstore.transfers.transfer import cast_for, map_arrays
 
 # A producer that is blocked for longer, as on a socket, is left to end by itself.
 _PATIENCE_SECONDS = 1.0
+# A signal that lands just before a wait begins does not end it.
+_POLL_SECONDS = 0.1
 
 
 def prefetch(
@@ -86,7 +88,10 @@ class _Pipeline:
             self._discard()
 
     def _take(self) -> list[Any]:
-        item = self._ready.get()
+        while True:
+            with contextlib.suppress(queue.Empty):
+                item = self._ready.get(timeout=_POLL_SECONDS)
+                break
         if item is None:
             return []
         if isinstance(item, BaseException):
