@@ -52,6 +52,7 @@ cnp.import_array()
 cdef extern from "Python.h":
     bint PyGC_Disable()
     bint PyGC_Enable()
+    void PyObject_GC_UnTrack(void* container)
 
 
 cdef size_t last_serial = 0
@@ -129,6 +130,9 @@ cdef int commit(
         clock = merged(clock, rival)
         waits.append(rival)
     task.after += tuple(waits)
+    # Not the pairs themselves: the collector stops visiting tuples of arrays and of names.
+    cdef tuple arrays = tuple([array for array, _ in operands])
+    cdef tuple places = tuple([(<Device>device).name for _, device in operands])
     # The worker's pointer is no reference, so nothing may fail between the push and these.
     busy[queue] = None
     queue.pending.append(task)
@@ -140,11 +144,12 @@ cdef int commit(
     last_serial += 1
     task.serial = last_serial
     task.queue = queue
-    task.operands = operands
+    task.arrays = arrays
+    task.places = places
     task.clock = queue.clock = clock
     queue.last = task
-    for _, device in operands:
-        queue.last_on[(<Device>device).name] = task
+    for name in places:
+        queue.last_on[name] = task
     for access in accesses:
         record(access, task)
     return 0
@@ -160,6 +165,8 @@ cdef list accesses_to(operands, bint writes, Queue queue):
         if queue is not None and queue.explicit:
             # It outlives its task, and must not be held against the address's next owner.
             access.mourner = weakref.ref(owner_of(array), Mourner(access))
+        else:  # It is in no cycle once forgotten, and there may be very many.
+            PyObject_GC_UnTrack(<void*>access)
         accesses.append(access)
     return accesses
 
@@ -382,7 +389,7 @@ def retire():
                 del busy[queue]
     # All the memory first: a callback lets other threads run, and they find nothing to retire.
     for task in finished:
-        task.operands = task.work = task.copy = None
+        task.arrays = task.work = task.copy = None
         task.after = ()
     for task in finished:
         on_done, task.on_done = task.on_done, None
@@ -402,9 +409,7 @@ def reclaim(Device device not None):
         for task in list((<Queue>queue).pending):
             if inside is not None and task.serial >= inside.serial:
                 break  # Or two tasks could each wait for the other.
-            if any([place is device for _, place in task.operands or ()]) and not any(
-                [needs(task, other) for other in held]
-            ):
+            if device.name in task.places and not any([needs(task, other) for other in held]):
                 block_until_done(task)
     retire()
 
@@ -416,7 +421,7 @@ def fail_inherited_tasks():
     for queue in list(busy):
         for task in (<Queue>queue).pending:
             task.on_done = None  # It reports to the parent's profiles, whose locks may be held.
-            if not atomic_load(&task.done) and (task.operands or task.work is not None):
+            if not atomic_load(&task.done) and (task.arrays or task.work is not None):
                 task.error = DeviceError("it was still queued when this process was forked")
                 failures.append(task)
                 task.inherited = True

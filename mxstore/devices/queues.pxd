@@ -36,7 +36,8 @@ cdef class Task:
     cdef size_t serial             # Rises over all queues.
     cdef size_t parent             # The serial of the task whose work queued it, or 0.
     cdef dict clock                # For other queues, the last serial that it comes after.
-    cdef object operands
+    cdef tuple arrays              # The operands, kept alive until it is retired.
+    cdef tuple places              # The names of their devices.
     cdef public object on_done     # Told when it started and ended, unless it failed.
     cdef bint inherited            # It was pending when this process was forked.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from mxstore.dtypes import as_dtype, native
 from mxstore.errors import FormatError
@@ -52,7 +52,7 @@ def read_header(file: BinaryIO, file_size: int) -> Header:
         )
     data_start = LENGTH_BYTES + length
     require_bytes("the header", data_start, file_size)
-    fields = parse_object("the header", file.read(length))
+    fields = parse_object("the header", file.read(length), condense=_condense)
     metadata = checked_metadata(fields.pop(METADATA_KEY, None))
     for text in (*fields, *metadata, *metadata.values()):
         _require_unicode(text)
@@ -120,8 +120,18 @@ def _require_unicode(text: str) -> None:
         raise FormatError(f"the header is not valid Unicode: it has {quoted(nearby)}") from None
 
 
+def _condense(field: dict[str, Any]) -> object:
+    """Plain tuples are smaller, and the collector does not visit them again and again."""
+    code, lengths, offsets = field.get("dtype"), field.get("shape"), field.get("data_offsets")
+    if type(code) is str and type(lengths) is list and type(offsets) is list:
+        return code, tuple(lengths), tuple(offsets)
+    return field
+
+
 def _entry(name: str, field: object, data_start: int) -> Entry:
     match field:
+        case tuple((code, lengths, offsets)):
+            lengths, offsets = list(lengths), list(offsets)
         case {"dtype": str(code), "shape": lengths, "data_offsets": offsets}:
             pass
         case _:
@@ -159,12 +169,14 @@ def _check_tiling(entries: list[Entry], data_start: int, file_size: int) -> None
             raise FormatError(
                 f"the data of {quoted(entry.name)} overlaps that of {quoted(previous)}"
             )
-        require_bytes(f"the data of {quoted(entry.name)}", entry.offset + entry.nbytes, file_size)
+        entry_end = entry.offset + entry.nbytes
+        if entry_end > file_size:
+            require_bytes(f"the data of {quoted(entry.name)}", entry_end, file_size)
         if entry.offset > end:
             raise FormatError(
                 f"there is a gap of {entry.offset - end:,} bytes "
                 f"before the data of {quoted(entry.name)}"
             )
-        end, previous = entry.offset + entry.nbytes, entry.name
+        end, previous = entry_end, entry.name
     if end < file_size:
         raise FormatError(f"the last {file_size - end:,} bytes belong to no tensor")

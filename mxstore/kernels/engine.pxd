@@ -18,7 +18,7 @@ cpdef copy_array(cnp.ndarray dst, cnp.ndarray src, tuple affine=*)
 
 
 cdef class PreparedCopy:
-    cdef Plan plan
+    cdef Plan* plan  # Owned. It ends after its last axis.
     cdef size_t threads
     cdef tuple arrays
 

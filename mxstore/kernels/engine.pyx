@@ -1,5 +1,9 @@
 """The copy engine's entry: picks kernels for a pair of arrays, plans, and runs."""
 
+cimport cython
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
+
 from mxstore.kernels.audit cimport audit_plan
 from mxstore.kernels.blocks cimport run_blocks
 from mxstore.kernels.conversions cimport find_conversion
@@ -49,20 +53,30 @@ cpdef copy_array(cnp.ndarray dst, cnp.ndarray src, tuple affine=None):
         raise MemoryError("no memory for the copy engine's scratch space")
 
 
+@cython.no_gc  # A task lets go of it when done, so it is in no cycle that could be collected.
 cdef class PreparedCopy:
+    def __dealloc__(self):
+        free(self.plan)
+
     cdef bint run(self) noexcept nogil:
-        return run_plan(&self.plan, self.threads)
+        return run_plan(self.plan, self.threads)
 
 
 def prepare_copy(cnp.ndarray dst not None, cnp.ndarray src not None, tuple affine=None):
     """Returns `copy_array`'s work in a form that runs without the GIL, or None if it needs it."""
     check_copy(dst, src)
-    cdef PreparedCopy prepared = PreparedCopy()
+    cdef Plan plan
     if cnp.PyArray_SIZE(dst) == 0 or may_overlap(dst, src):
         return None
-    if not plan_copy(&prepared.plan, dst, src, affine):
+    if not plan_copy(&plan, dst, src, affine):
         return None
-    prepared.threads = threads_for(&prepared.plan)
+    cdef size_t nbytes = <char*>&plan.axes[plan.rank] - <char*>&plan
+    cdef PreparedCopy prepared = PreparedCopy()
+    prepared.plan = <Plan*>malloc(nbytes)
+    if prepared.plan == NULL:
+        raise MemoryError("no memory for a copy's plan")
+    memcpy(prepared.plan, &plan, nbytes)
+    prepared.threads = threads_for(&plan)
     prepared.arrays = (dst, src, affine)
     return prepared
 
