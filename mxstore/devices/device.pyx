@@ -80,8 +80,8 @@ cdef class Device:
         raise DeviceError(f"{type(self).__name__} must define copy_bytes")
 
     def __reduce__(self):
-        """A device travels by name. Loading raises LookupError where none has that name."""
-        return device, (device(self).name,)
+        """A device travels by name. Where none has that name, using it raises LookupError."""
+        return unpickle_device, (device(self).name,)
 
     def __copy__(self):
         return self
@@ -94,6 +94,22 @@ cdef class Device:
 
     def __repr__(self):
         return f"<{type(self).__name__} {self.name}>"
+
+
+class AbsentDevice(str):
+    """The name of a device that this process lacks."""
+
+    def __getattr__(self, attribute):
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        return getattr(device(self), attribute)
+
+
+def unpickle_device(str name):
+    try:
+        return device(name)
+    except LookupError:  # A pool's worker that fails to unpickle leaves its parent waiting.
+        return AbsentDevice(name)
 
 
 cpdef Device device(name):
@@ -131,7 +147,8 @@ cdef Device find(str name):
         found = living.get(name)
         if found is None:
             known = sorted({*living, *[first_name(each) for each in default_factories]})
-            raise LookupError(f"unknown device {name!r} (there are: {', '.join(known)})")
+            hint = ": the processor's memory is 'host'" if platform == "cpu" else ""
+            raise LookupError(f"unknown device {name!r} (there are: {', '.join(known)}){hint}")
         return found
 
 

@@ -8,6 +8,8 @@ from mxstore.kernels.engine cimport Reach, reach_of
 from mxstore.tensors.block cimport borrow_block
 from mxstore.tensors.tensor cimport Tensor, tensor_like
 
+import sys
+
 import numpy as np
 
 from mxstore.dtypes import as_dtype
@@ -22,13 +24,15 @@ def astensor(x, *, copy=None):
     """Returns a tensor on the memory of an array, or of any DLPack, buffer or CUDA exporter.
 
     Lists and scalars are copied. `copy=True` always copies, and `copy=False` raises ValueError
-    where a copy is needed. Raises TypeError if the elements are not numbers.
+    where a copy is needed. Raises TypeError if the elements are not numbers, or are masked.
 
     >>> array = np.arange(6).reshape(2, 3)
     >>> astensor(array).ptr == array.ctypes.data
     True
     """
     if isinstance(x, cnp.ndarray):
+        if not cnp.PyArray_CheckExact(x):
+            refuse_mask(x)
         tensor = borrow(x)
     elif isinstance(x, Tensor):
         tensor = x
@@ -65,6 +69,13 @@ cdef Tensor tensor_from(x, bint must_share):
                 f"a tensor cannot share the memory of a {type(x).__name__}"
             ) from error
         raise
+
+
+cdef int refuse_mask(array) except -1:
+    masked = sys.modules.get("numpy.ma")  # It is slow to import.
+    if masked is not None and masked.is_masked(array):
+        raise TypeError("a tensor has no mask: pass the masked array's .filled() or .data")
+    return 0
 
 
 cdef Tensor borrow(cnp.ndarray array):

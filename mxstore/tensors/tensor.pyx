@@ -143,8 +143,28 @@ cdef class Tensor:
     def __iter__(self):
         return map(self.__getitem__, range(len(self)))
 
+    # Values. Left to itself, Python would parse the buffer as text, and compare identities.
+
     def __bool__(self):
         return bool(self.numpy())
+
+    def __int__(self):
+        return int(self.numpy())
+
+    def __float__(self):
+        return float(self.numpy())
+
+    def __complex__(self):
+        return complex(self.numpy())
+
+    def __eq__(self, other):
+        return self.numpy() == other if has_values(other) else NotImplemented
+
+    def __ne__(self, other):
+        return self.numpy() != other if has_values(other) else NotImplemented
+
+    def __hash__(self):
+        return object.__hash__(self)
 
     # Moving
 
@@ -455,6 +475,10 @@ cdef cnp.ndarray new_array(
         <PyTypeObject*>cnp.ndarray, dtype, rank, shape, strides, data,
         cnp.NPY_ARRAY_WRITEABLE if writable else 0, NULL,
     )
+
+
+cdef bint has_values(other) except -1:
+    return isinstance(other, (int, float, complex, list, tuple, Tensor, np.ndarray, np.generic))
 
 
 cdef basic_index(part):

@@ -37,10 +37,18 @@ def test_a_device_is_pickled_by_name_and_copied_as_itself(protocol):
         assert copy.copy(device) is copy.deepcopy(device) is device
 
 
-def test_loading_a_device_that_the_process_lacks_names_it(run_python):
+@pytest.mark.parametrize("use", ["mxs.alloc(1, device)", "device.stream()"])
+def test_a_device_that_the_process_lacks_loads_and_is_named_when_used(run_python, use):
     device = mxs.InterpreterDevice()
-    process = run_python(f"import pickle; pickle.loads({pickle.dumps(device)!r})", check=False)
+    loads = f"import pickle, mxstore as mxs; device = pickle.loads({pickle.dumps(device)!r})"
+    process = run_python(f"{loads}; print(device); {use}", check=False)
+    assert process.stdout == f"{device.name}\n"
     assert f"LookupError: unknown device '{device.name}'" in process.stderr
+
+
+def test_cpu_is_pointed_to_the_host():
+    with pytest.raises(LookupError, match="memory is 'host'"):
+        mxs.device("cpu")
 
 
 def test_the_hosts_registry_is_the_public_one():

@@ -71,3 +71,11 @@ def test_what_holds_no_numbers_is_refused(value):
 def test_a_storage_becomes_its_bytes_on_its_own_device():
     tensor = mxs.astensor(mxs.alloc(5, "interpreter"))
     assert (tensor.shape, tensor.dtype, str(tensor.device)) == ((5,), np.uint8, "interpreter:0")
+
+
+def test_masked_elements_are_refused_rather_than_taken_as_data():
+    masked = np.ma.array([1.0, -999.0], mask=[False, True])
+    for attempt in (mxs.astensor, lambda array: mxs.copy(np.empty(2), array)):
+        with pytest.raises(TypeError, match="no mask"):
+            attempt(masked)
+    assert mxs.astensor(masked[:1]).numpy().tolist() == [1.0]

@@ -134,3 +134,25 @@ def test_a_tensor_that_was_never_allocated_raises():
     for use in (len, memoryview, np.asarray, lambda tensor: tensor.ptr):
         with pytest.raises(ValueError, match="no memory"):
             use(mxs.Tensor.__new__(mxs.Tensor))
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i8", "f4", "bfloat16"])
+def test_elements_convert_to_their_values_and_not_as_text(dtype):
+    digits = mxs.astensor([55, 48]).to(dtype=dtype)  # As text, they are "7" and "0".
+    assert (int(digits[0]), float(digits[1]), complex(digits[1])) == (55, 48.0, 48 + 0j)
+    assert np.array(list(digits), "f8").tolist() == [55, 48]
+    with pytest.raises(TypeError):
+        int(digits)
+    with pytest.raises(mxs.DeviceError):
+        float(digits.to("interpreter")[0])
+
+
+def test_equality_compares_values_and_hashing_goes_by_identity():
+    tensor = mxs.astensor([55, 48])
+    twin = tensor.to(copy=True)
+    assert tensor[0] == 55 and tensor[1] != 55 and 48 in tensor and 47 not in tensor
+    assert (tensor == twin).tolist() == [True, True]
+    assert (tensor != [55, 0]).tolist() == [False, True]
+    assert tensor != "text" and len({tensor, twin, tensor}) == 2
+    with pytest.raises(mxs.DeviceError):
+        _ = tensor.to("interpreter") == twin
