@@ -83,11 +83,13 @@ def _begin_profile(path: str, program: list[str]) -> str:
 
     That shows now whether the path can be written, and stands if the program never loads NumPy.
     """
-    from mxstore.profiler.file import may_be_profile
+    from mxstore.profiler.file import check_replaceable
     from mxstore.profiler.profile import join_job
 
-    if os.path.isfile(path) and not may_be_profile(path):
-        raise UsageError(f"--profile would overwrite {path}, which is not a profile")
+    try:
+        check_replaceable(path)
+    except FileExistsError:
+        raise UsageError(f"--profile would overwrite {path}, which is not a profile") from None
     job = os.urandom(8).hex()
     sys.argv = program  # The profile takes its command from here.
     join_job(path, job, is_child=False).stop()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import errno
 import json
 import os
 import re
@@ -93,6 +94,13 @@ def may_be_profile(path: PathLike) -> bool:
     """Whether the file starts as a profile does, however little of it there is."""
     with open(path, "rb") as file:
         return _OPENING.startswith(_compact(file.read(256))[: len(_OPENING)])
+
+
+def check_replaceable(path: PathLike) -> None:
+    """Raises FileExistsError if recording to `path` would destroy something else."""
+    if os.path.isfile(path) and not may_be_profile(path):
+        reason = "Recording would overwrite a file that is not a profile"
+        raise FileExistsError(errno.EEXIST, reason, os.fspath(path))
 
 
 def _compact(opening: bytes) -> bytes:

@@ -14,7 +14,14 @@ from mxstore.devices.device import device as find_device
 from mxstore.formats.atomic import PathLike, replacing
 from mxstore.profiler import lifecycle, usage
 from mxstore.profiler.capture import Capture
-from mxstore.profiler.file import child_path, from_tables, read_recording, to_tables, write_tables
+from mxstore.profiler.file import (
+    check_replaceable,
+    child_path,
+    from_tables,
+    read_recording,
+    to_tables,
+    write_tables,
+)
 from mxstore.profiler.recording import Recording
 from mxstore.system.interrupts import despite_interrupts
 
@@ -32,9 +39,14 @@ class Profile:
         self._recording: Recording | None = None
 
     def start(self) -> Profile:
-        """Starts recording. Raises OSError if the profile has a path that cannot be written."""
+        """Starts recording.
+
+        Raises OSError if its path cannot be written, or has a file that is not a profile.
+        """
         if self._capture is not None or self._recording is not None:
             raise RuntimeError("a profile records once: call mxstore.profile() for another")
+        if self._path is not None:
+            check_replaceable(self._path)
         self._begin(is_child=False)
         return self
 

@@ -208,3 +208,15 @@ def test_a_folder_that_vanishes_fails_at_the_end_and_loses_nothing(tmp_path):
         _kept = np.empty(1000)
     p.save(tmp_path / "rescued.mxprof")
     assert mxs.Profile.load(tmp_path / "rescued.mxprof").peak().nbytes == 8000
+
+
+def test_a_profile_replaces_an_earlier_one_and_no_other_file(tmp_path):
+    weights, earlier = tmp_path / "w.npy", tmp_path / "job.mxprof"
+    np.save(weights, np.arange(3))
+    with pytest.raises(FileExistsError, match=r"not a profile.*w\.npy"):
+        mxs.profile(weights).start()
+    assert np.load(weights).tolist() == [0, 1, 2]
+    for count in (1000, 2000):
+        with mxs.profile(earlier):
+            np.empty(count)
+    assert mxs.Profile.load(earlier).peak().nbytes == 16000
