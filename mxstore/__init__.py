@@ -113,7 +113,13 @@ else:
         if module is None and name not in (*_SUBPACKAGES, *_EXTRAS):
             raise AttributeError(f"module 'mxstore' has no attribute {name!r}")
         with import_lock:
-            imported = import_module(f"mxstore.{module or name}")
+            try:
+                imported = import_module(f"mxstore.{module or name}")
+            except ImportError:
+                from mxstore.system.source_tree import require_built
+
+                require_built()
+                raise
             if "mxstore.tensors" in sys.modules:
                 import_module("mxstore.platforms")  # Or else the first transfer would.
         value = globals()[name] = imported if module is None else getattr(imported, name)

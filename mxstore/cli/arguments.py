@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
 from mxstore import __version__
+from mxstore.system.source_tree import require_built
 
 Value = TypeVar("Value")
 
@@ -37,6 +38,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     """Returns the chosen command's options, with the command itself as `execute`."""
     if not arguments or arguments[0] not in COMMANDS:
         _overview().parse_args(arguments[:1])  # Exits with the help or the version, or raises.
+    require_built()
     name, *rest = arguments
     command = importlib.import_module(f"{__package__}.{name}")
     parser = _Parser(prog=f"mxstore {name}", description=COMMANDS[name], allow_abbrev=False)

@@ -59,7 +59,10 @@ class TorchHook:
         except RuntimeError as error:
             self._gave_up = True
             warnings.warn(
-                f"{error}. PyTorch keeps its own allocator.", RuntimeWarning, stacklevel=2
+                f"{error}. PyTorch keeps its own allocator, so limits and profiles do not cover "
+                "its tensors.",
+                RuntimeWarning,
+                stacklevel=2,
             )
         else:
             with lock:

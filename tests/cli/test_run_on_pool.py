@@ -138,3 +138,32 @@ def test_a_refusal_names_the_line_and_the_limit(command, write, call):
     assert "MemoryError" in errors
     if sys.version_info >= (3, 11):  # Exceptions have no notes before.
         assert "limit of 16.0 MiB" in errors
+
+
+def test_a_limit_that_cannot_be_enforced_ends_the_program(command, write):
+    write("elsewhere/mxstore/__init__.py", "")
+    result = command("run", "--limit=1MiB", write("elsewhere/job.py", "import numpy; print(1)"))
+    assert (result.returncode, result.stdout) == (1, "")
+    (error,) = result.stderr.splitlines()
+    assert "cannot enforce --limit" in error
+
+
+def test_a_child_that_escapes_the_limit_says_so(command, write):
+    write("elsewhere/mxstore/__init__.py", "")
+    write("elsewhere/child.py", "import numpy; print('child')")
+    source = "import subprocess, sys; subprocess.run([sys.executable, 'elsewhere/child.py'])"
+    result = command("run", "--limit=1MiB", write("job.py", source))
+    assert (result.returncode, result.stdout) == (0, "child\n")
+    assert "without the pool, a limit" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "message", "kept"),
+    [("import numpy", "or a profile", False), ("", "cannot show the profile", True)],
+)
+def test_only_a_true_empty_profile_is_left(command, write, tmp_path, source, message, kept):
+    write("elsewhere/mxstore/__init__.py", "")
+    result = command("run", "--profile=job.mxprof", write("elsewhere/job.py", source))
+    (warning,) = result.stderr.splitlines()
+    assert message in warning
+    assert (result.returncode, (tmp_path / "job.mxprof").exists()) == (0, kept)

@@ -10,7 +10,7 @@ import atexit
 import os
 import sys
 import threading
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 TYPE_CHECKING = False  # `typing` is slow to import, and every child runs this file.
@@ -25,18 +25,36 @@ _MAIN_PID = os.environ.get("MXSTORE_RUN_PID")
 _PROFILE = os.environ.get("MXSTORE_RUN_PROFILE")
 _JOB = os.environ.get("MXSTORE_RUN_JOB", "")
 
-_imports = ModuleType("_mxstore_run_imports")
 _started = threading.Lock()
 _entered: list[object] = []  # Never left, and kept alive for as long as the process.
 
 
 def arm() -> None:
-    path = os.path.join(_PACKAGE, "hooks", "imports.py")
-    SourceFileLoader(_imports.__name__, path).exec_module(_imports)
-    _imports.when_imported("numpy", _start_once)
-    _imports.when_imported("mxstore", _start_once)  # Before one of its modules imports NumPy.
+    sys.meta_path.insert(0, _PastUnbuiltTree())
+    imports = _load("hooks", "imports")
+    imports.when_imported("numpy", _start_once)
+    imports.when_imported("mxstore", _start_once)  # Before one of its modules imports NumPy.
     if _PROFILE is not None and _is_main():
         atexit.register(_report, _PROFILE)  # The first to be registered runs last.
+
+
+def _load(folder: str, name: str) -> ModuleType:
+    """Runs one file of mxstore without importing the package."""
+    module = ModuleType(f"_mxstore_run_{name}")
+    module.__file__ = os.path.join(_PACKAGE, folder, f"{name}.py")
+    SourceFileLoader(module.__name__, module.__file__).exec_module(module)
+    return module
+
+
+class _PastUnbuiltTree:
+    """Finds the mxstore that started the job, where a clone beside the program would hide it."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        found = PathFinder.find_spec(name) if name == "mxstore" else None
+        folder = os.path.dirname(found.origin) if found and found.origin else _PACKAGE
+        if folder != _PACKAGE and _load("system", "source_tree").is_unbuilt(folder):
+            return PathFinder.find_spec(name, [os.path.dirname(_PACKAGE)])
+        return None
 
 
 def _is_main() -> bool:
@@ -49,12 +67,32 @@ def _start_once() -> None:
     try:
         _check_same_package()
         _start()
-    except Exception as error:  # Raising here would break the program's own import.
-        if _is_main():
-            print(
-                f"mxstore: running without the pool, a limit or a profile: {error!r}",
-                file=sys.stderr,
-            )
+    except Exception as error:  # Raising it here would break the program's own import.
+        _give_up(error)
+
+
+def _give_up(error: Exception) -> None:
+    if _PROFILE is not None and _is_main():
+        atexit.unregister(_report)
+        _discard_profile(_PROFILE)
+    if _LIMIT is not None and _is_main():
+        print(f"mxstore: cannot enforce --limit: {error!r}", file=sys.stderr)
+        raise SystemExit(1)
+    if _LIMIT is not None or _is_main():
+        print(
+            f"mxstore: process {os.getpid()} is running without the pool, a limit or a profile: "
+            f"{error!r}",
+            file=sys.stderr,
+        )
+
+
+def _discard_profile(path: str) -> None:
+    """The empty one that the launcher wrote would say that the job allocated nothing."""
+    import contextlib
+
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.realpath(path))
 
 
 def _check_same_package() -> None:
@@ -85,9 +123,13 @@ def _report(path: str) -> None:
     if not _is_main():
         return
     _started.acquire(blocking=False)  # The report imports NumPy, which must start nothing now.
-    from mxstore.cli.report import report_finished_job
-
-    report_finished_job(path)
+    try:
+        _check_same_package()
+        from mxstore.cli.report import report_finished_job
+    except ImportError as error:
+        print(f"mxstore: cannot show the profile in {path}: {error}", file=sys.stderr)
+    else:
+        report_finished_job(path)
 
 
 def _explain_uncaught(explain: Callable[[BaseException], object]) -> None:
