@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
+from importlib.util import find_spec
 
 from mxstore.cli.arguments import UsageError, checked_by
 from mxstore.sizes import parse_size
@@ -51,7 +53,21 @@ def execute(options: argparse.Namespace) -> None:
     if options.program in ([], ["--"], ["-m"]):
         raise UsageError("run needs a script, or -m and a module (see 'mxstore run --help')")
     command = [sys.executable, *_interpreter_options(), *options.program]
-    os.execve(sys.executable, command, _environment(options))
+    environment = _environment(options)
+    if hint := _hint_for(options.program[0]):
+        print(f"mxstore: {hint}", file=sys.stderr, flush=True)
+    os.execve(sys.executable, command, environment)
+
+
+def _hint_for(script: str) -> str | None:
+    """Of a command that is given for a script, Python will only say that it cannot open it."""
+    if os.path.exists(script):
+        return None
+    if re.fullmatch(r"python[0-9.]*", script):
+        return f"run starts Python itself: drop `{script}`, as in `mxstore run job.py`"
+    if script.isidentifier() and (script in sys.modules or find_spec(script)):
+        return f"{script} is a module, not a file: use `mxstore run -m {script}`"
+    return None
 
 
 def _environment(options: argparse.Namespace) -> dict[str, str]:

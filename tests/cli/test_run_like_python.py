@@ -140,3 +140,16 @@ def test_options_that_would_skip_the_bootstrap_are_refused(python, write):
     result = python("-I", "-m", "mxstore", "run", write("job.py", "print('ran')"))
     assert (result.returncode, result.stdout) == (2, "")
     assert "-I" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("word", "hint"),
+    [("python", "drop `python`"), ("python3.12", "drop `python3.12`"), ("pytest", "run -m pytest")],
+)
+def test_a_command_in_place_of_a_script_gets_a_hint(python, command, write, both, word, hint):
+    expected, actual = python(word, "job.py"), command("run", word, "job.py")
+    first, rest = actual.stderr.split("\n", 1)
+    assert hint in first
+    assert (actual.returncode, rest) == (expected.returncode, expected.stderr)
+    write(word, "print('a script')")
+    assert both(word).stdout == "a script\n"
