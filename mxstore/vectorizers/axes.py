@@ -34,12 +34,16 @@ class Arguments:
             )
         _, self.tree = flatten((args, kwargs))
         axes = in_axes if per_argument else [in_axes] * len(args)
-        # As in JAX, keyword arguments have their batch on axis 0.
-        named = [
-            *zip(_names(fn, len(args)), args, axes, strict=True),
-            *((name, item, 0) for name, item in kwargs.items()),
+        self.leaves = [
+            _argument(*found)
+            for each in zip(_names(fn, len(args)), args, axes, strict=True)
+            for found in with_axes("in_axes", *each)
         ]
-        self.leaves = [_argument(*found) for each in named for found in with_axes("in_axes", *each)]
+        # As in JAX, keyword arguments have their batch on axis 0.
+        for name, item in kwargs.items():
+            self.leaves += [
+                _argument(*found, name) for found in with_axes("in_axes", name, item, 0)
+            ]
         sizes = {each.label: each.item.shape[0] for each in self.leaves if each.batched}
         if not sizes:
             raise ValueError("no argument is batched: in_axes must give an axis for at least one")
@@ -74,14 +78,14 @@ def _keys(container: Any) -> list[Any]:
     return list(container if isinstance(container, Mapping) else range(len(container)))
 
 
-def _argument(label: str, item: Any, axis: int | None) -> Argument:
+def _argument(label: str, item: Any, axis: int | None, keyword: str | None = None) -> Argument:
     if axis is None or item is None:
         numeric = is_array(item) and (not isinstance(item, np.ndarray) or is_numeric(item.dtype))
         return Argument(label, as_data(item) if numeric else item, False)
     if not is_array(item) and not isinstance(item, Tracer):
         raise ValueError(
-            f"{label} is a {type(item).__name__}, which has no axis {axis}: "
-            "pass an array, or set its entry of in_axes to None"
+            f"{label} is of type {type(item).__name__}, not an array with an axis {axis}: "
+            f"{_way_out(label, item, keyword)}"
         )
     data: Any = item if isinstance(item, Tracer) else as_data(item)
     if not -data.ndim <= axis < data.ndim:
@@ -89,3 +93,14 @@ def _argument(label: str, item: Any, axis: int | None) -> Argument:
     if axis := axis % data.ndim:
         data = data.transpose(axis, *(other for other in range(data.ndim) if other != axis))
     return Argument(label, data, True)
+
+
+def _way_out(label: str, item: object, keyword: str | None) -> str:
+    if hasattr(item, "to_numpy"):
+        return f"pass {label}.to_numpy()"
+    if keyword is not None:
+        return (
+            "keyword arguments are always batched, so bind it first with "
+            f"functools.partial(fn, {keyword}=...)"
+        )
+    return "pass an array, or set its entry of in_axes to None"

@@ -146,7 +146,11 @@ class Tracer(NDArrayOperatorsMixin):
         return bool(self.concrete("branch on", "use numpy.where(condition, a, b)"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        way_out = f"drop numpy.asarray, and use numpy.stack for numpy.array([...]). {_ORDINARY}"
+        way_out = (
+            "numpy.asarray and numpy.array ask for one, as do SciPy and an ordinary array's "
+            "methods. Use NumPy's functions, such as numpy.dot(w, x) for w.dot(x) and "
+            f"numpy.stack for numpy.array([...]). {_ORDINARY}"
+        )
         return np.array(self.concrete("make a NumPy array of", way_out), dtype, copy=copy)
 
     def _number(self) -> Any:

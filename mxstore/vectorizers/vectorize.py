@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import types
 import warnings
 from collections import deque
@@ -77,6 +78,17 @@ class Vectorized:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle finds a function by its name, which a decorator has given to this object. To pickle
+        # this by that name instead would stop cloudpickle from sending a function of __main__.
+        name = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            self._fn.__qualname__ = f"{name}.__wrapped__"
+        return Vectorized, (self._fn, self._in_axes, self._out_axes, self._strict)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:

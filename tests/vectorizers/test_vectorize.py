@@ -44,7 +44,7 @@ def test_a_stacked_input_gains_axes_after_the_batch():
         ((0,), 0, (X, X), "1 entries, but there are 2"),
         (None, 0, (X, X), "no argument is batched"),
         (3, 0, (X, X), "left has shape .* no axis 3"),
-        (0, 0, (X, 2.0), "right is a float"),
+        (0, 0, (X, 2.0), "right is of type float"),
         (((0, 0), 0), 0, (X, X), "not a container"),
         (0, None, (X, X), "differs between examples"),
         (0, 3, (X, X), "out_axes is 3"),
@@ -257,3 +257,48 @@ def test_a_replaced_rule_takes_over_from_a_cached_plan():
 def test_a_rule_with_wrong_outputs_is_named(calls, rule, error, message):
     with mxs.vectorizers.register("scale", rule), pytest.raises(error, match=message):
         mxs.vectorize(scaled)(X)
+
+
+class Frame:
+    def to_numpy(self):
+        return X
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "message"),
+    [
+        ((X, 2), {}, "k is of type int.* in_axes to None"),
+        ((X,), {"k": 2}, r"k is of type int.* functools\.partial\(fn, k=\.\.\.\)$"),
+        ((Frame(), X), {}, r"x is of type Frame.* pass x\.to_numpy\(\)$"),
+    ],
+)
+def test_an_argument_that_is_no_array_gets_its_own_way_out(args, kwargs, message):
+    with pytest.raises(ValueError, match=message):
+        mxs.vectorize(lambda x, k: x * k)(*args, **kwargs)
+
+
+def test_an_ordinary_arrays_method_is_pointed_to_the_function_that_works():
+    with pytest.raises(TypeError, match=r"numpy\.dot\(w, x\) for w\.dot\(x\)"):
+        mxs.vectorize(lambda x: X[0].dot(x))(X[:, 0])
+    np.testing.assert_allclose(mxs.vectorize(lambda x: np.dot(X[0], x))(X[:, 0]), X[:, 0] @ X[0].T)
+
+
+def test_a_vectorized_function_can_be_pickled_for_a_new_process(run_python, tmp_path):
+    module = """
+import mxstore as mxs
+
+def plain(x): return x.sum()
+
+@mxs.vectorize
+def once(x): return x.sum()
+
+@mxs.vectorize
+@mxs.vectorize
+def twice(x): return x + 1
+"""
+    (tmp_path / "sums.py").write_text(module)
+    opening = f"import os, pickle, sys; os.chdir({str(tmp_path)!r}); sys.path.append(os.getcwd())\n"
+    functions = "[sums.once, sums.twice, sums.mxs.vectorize(sums.plain, 1)]"
+    run_python(f"{opening}import sums\nwith open('f', 'wb') as f: pickle.dump({functions}, f)")
+    calls = "print([f(numpy.array([[1, 2]])).tolist() for f in pickle.load(open('f', 'rb'))])"
+    assert run_python(f"{opening}import numpy\n{calls}").stdout == "[[3], [[2, 3]], [1, 2]]\n"
