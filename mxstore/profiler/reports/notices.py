@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from mxstore.profiler.reports.summary import ProcessSummary, Resident, Summary
+import re
+
+from mxstore.profiler.reports.summary import (
+    NOTABLE_GROWTH,
+    OtherGrowth,
+    ProcessSummary,
+    Resident,
+    Summary,
+)
 from mxstore.sizes import format_size
 from mxstore.wording import format_seconds, part_of
 
@@ -40,12 +48,22 @@ def tensors_of_resident(resident: Resident) -> str:
 
 def _mostly_other(resident: Resident, whose: str) -> str:
     grown = resident["peak_bytes"] - resident["start_bytes"]
-    share = part_of(min(resident["other_growth_bytes"], grown), grown)
-    text = f"Most of the growth in resident memory{whose} was not tensors: {share}."
-    largest = next(iter(resident["other_growth_sites"]), None)
+    other = min(resident["other_growth_bytes"], grown)
+    text = f"Most of the growth in resident memory{whose} was not tensors: {part_of(other, grown)}."
+    rows = resident["other_growth_sites"]
+    if imported := min(sum(row["bytes"] for row in rows if _is_import(row)), other):
+        text += f" Imports took {format_size(imported)} of that."
+    if 2 * imported > other and other - imported < NOTABLE_GROWTH:
+        return text
+    largest = next((row for row in rows if not _is_import(row)), None)
     if largest and largest["site"]:
         return f"{text} Look first at {largest['site']['location']}."
     return f"{text} The lines that held tensors do not explain it."
+
+
+def _is_import(row: OtherGrowth) -> bool:
+    site = row["site"]
+    return bool(site and re.match(r"(from\s+\S+\s+)?import\b", site["source"]))
 
 
 def _whose(processes: list[ProcessSummary], summary: Summary) -> str:

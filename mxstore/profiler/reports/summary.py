@@ -18,6 +18,7 @@ from mxstore.profiler.usage import peak_usage
 
 VERSION = 1
 RESIDENT_NOISE = 4 << 20
+NOTABLE_GROWTH = 32 << 20  # A few late imports and threads take less.
 STACK_FRAMES = 500_000  # For each process.
 
 
@@ -185,7 +186,7 @@ def _resident(recording: Recording, lines: Lines) -> Resident:
             for frame, nbytes in growth.most_common()
             if nbytes >= RESIDENT_NOISE
         ],
-        mostly_other=min(other, grown) >= RESIDENT_NOISE and 2 * other > grown,
+        mostly_other=min(other, grown) >= NOTABLE_GROWTH and 2 * other > grown,
     )
 
 

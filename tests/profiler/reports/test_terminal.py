@@ -128,3 +128,20 @@ def test_an_ascii_stream_gets_escapes_instead_of_an_error():
     file = io.TextIOWrapper(io.BytesIO(), "ascii")
     print_report([busy("café = 1").build()], file)
     assert rb"caf\xe9 = 1" in file.buffer.getvalue()
+
+
+def test_a_little_growth_that_is_not_tensors_raises_no_alarm():
+    job = Builder(peak_rss=46 * MIB)
+    job.allocate(job.stack(1), peak=5 * MIB, live=5 * MIB)
+    job.growth.append(Growth(job.stack(2), 11 * MIB))
+    assert "was not tensors" not in words(job)
+
+
+@pytest.mark.parametrize("source", ["import pandas as pd, torch", "from torch import nn"])
+def test_imports_are_named_as_such_and_not_as_the_place_to_look(source):
+    job = Builder(peak_rss=430 * MIB)
+    job.growth.append(Growth(job.stack(1, source), 300 * MIB))
+    assert "300.0 of 400.0 MiB. Imports took 300.0 MiB of that." in words(job)
+    assert "Look first" not in words(job)
+    job.growth.append(Growth(job.stack(2, "important = read_parquet(path)"), 60 * MIB))
+    assert "Imports took 300.0 MiB of that. Look first at train.py:2." in words(job)
