@@ -9,7 +9,8 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from types import FrameType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ _PATIENCE_SECONDS = 1.0
 # A signal that lands just before a wait begins does not end it.
 _POLL_SECONDS = 0.1
 
+_Runner = Callable[[Callable[[], None]], None]
+
 
 def prefetch(
     iterable: Iterable[Any], device: Device | str, *, depth: int = 2, float_dtype: Any = None
@@ -45,7 +48,21 @@ def prefetch(
     if operator.index(depth) < 1:
         raise ValueError(f"depth must be at least 1, got {depth}")
     floats = None if float_dtype is None else as_float_dtype(float_dtype)
-    return _Pipeline(iter(iterable), find_device(device), depth, floats).consume()
+    pipeline = _Pipeline(iter(iterable), find_device(device), depth, floats)
+    return pipeline.consume(_stand_in_for(sys._getframe().f_back or sys._getframe()))
+
+
+def _stand_in_for(caller: FrameType) -> _Runner:
+    """Returns a function that calls its argument, from what looks like the caller's line.
+
+    A profile blames the user's innermost frame, and the producer's thread would have none.
+    """
+    code = (lambda work: work()).__code__.replace(
+        co_filename=caller.f_code.co_filename,
+        co_name=caller.f_code.co_name,
+        co_firstlineno=caller.f_lineno or caller.f_code.co_firstlineno,
+    )
+    return FunctionType(code, {})
 
 
 class _Pipeline:
@@ -64,8 +81,10 @@ class _Pipeline:
             queue.SimpleQueue()
         )
 
-    def consume(self) -> Generator[Any, None, None]:
-        producer = threading.Thread(target=self._produce, name="mxstore-prefetch", daemon=True)
+    def consume(self, run: _Runner) -> Generator[Any, None, None]:
+        producer = threading.Thread(
+            target=run, args=[self._produce], name="mxstore-prefetch", daemon=True
+        )
         pid = os.getpid()
         try:
             producer.start()

@@ -193,3 +193,13 @@ def test_arguments_that_are_not_text_do_not_lose_the_profile(monkeypatch):
     with mxs.profile() as p:
         pass
     assert p.recording.process.command == "train.py --epochs 3"
+
+
+def test_prefetched_batches_belong_to_the_line_that_called_prefetch(either_reader):
+    batches = [np.ones(1000)] * 3
+    with mxs.profile() as profile:
+        ahead, line = mxs.prefetch(batches, "interpreter"), this_line()
+        kept = list(ahead)
+    (site,) = profile.peak("interpreter").sites
+    assert (site.filename, site.line, site.nbytes) == (__file__, line, 8000 * len(kept))
+    assert {(each.filename, each.line) for each in profile.transfers} == {(__file__, line)}
