@@ -23,10 +23,11 @@ def transfer(
 ) -> Any:
     """Returns `tree` with each numeric array in it as a Tensor on `device`.
 
-    The tree is an array, or nested tuples, lists and dicts. Containers keep their types, other
-    leaves pass through, and an array that appears twice moves once. `float_dtype` casts the
-    floating-point arrays only. An array that needs no change is not copied. Given a
-    `stream`, the copies are queued and the call returns at once.
+    The tree is an array, or nested tuples, lists, dicts and dataclasses. Containers keep their
+    types, other leaves pass through, and an array that appears twice moves once. `float_dtype`
+    casts the floating-point arrays only. An array that needs no change is not copied. Given a
+    `stream`, the copies are queued and the call returns at once. Raises TypeError if `tree` itself
+    only converts to an array, as a DataFrame does.
 
     >>> batch = {"ids": np.arange(3), "x": np.ones(3), "name": "first"}
     >>> moved = transfer(batch, "interpreter", float_dtype="bfloat16")
@@ -45,7 +46,12 @@ def transfer(
 
 def map_arrays(move: Callable[[Tensor], Tensor], tree: Any) -> Any:
     """Returns `tree` with `move` applied once to each distinct numeric array in it."""
-    leaves, structure = flatten(tree)
+    leaves, structure = flatten(tree, records=True)
+    if structure is None and _only_converts(tree):
+        raise TypeError(
+            f"cannot move this {type(tree).__name__}, which is neither an array nor a container "
+            "of arrays: convert it first, with mxstore.astensor(x) or x.to_numpy()"
+        )
     moved: dict[int, Tensor] = {}
     try:
         for leaf in leaves:
@@ -64,3 +70,11 @@ def _is_array(leaf: object) -> bool:
     if isinstance(leaf, (np.ndarray, np.generic)):
         return is_numeric(leaf.dtype)
     return hasattr(type(leaf), "__dlpack__")
+
+
+def _only_converts(leaf: object) -> bool:
+    return (
+        not isinstance(leaf, (np.ndarray, np.generic))
+        and not _is_array(leaf)
+        and hasattr(type(leaf), "__array__")
+    )

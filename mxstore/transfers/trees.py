@@ -1,10 +1,12 @@
-"""Takes nested tuples, lists and dicts apart, and puts them together again."""
+"""Takes nested tuples, lists, dicts and dataclasses apart, and puts them together again."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections import UserDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 MAX_DEPTH = 100
@@ -19,14 +21,14 @@ class Branch(NamedTuple):
     children: list[Branch | None]  # None stands for a leaf.
 
 
-def flatten(tree: Any) -> tuple[list[Any], Branch | None]:
-    """Returns the leaves and the structure.
+def flatten(tree: Any, *, records: bool = False) -> tuple[list[Any], Branch | None]:
+    """Returns the leaves and the structure. With `records`, dataclass instances are containers.
 
     Raises ValueError if it is cyclic or too deep, or repeats too much by sharing containers.
     """
-    if not isinstance(tree, _CONTAINERS):
+    if not isinstance(tree, _CONTAINERS) and not (records and _is_record(tree)):
         return [tree], None
-    walk = _Walk()
+    walk = _Walk(records)
     return walk.leaves, walk.visit(tree).branch
 
 
@@ -48,8 +50,10 @@ class _Visit(NamedTuple):
 class _Walk:
     """Reads each container once, so that what it unfolds into is known before it is built."""
 
-    def __init__(self) -> None:
+    def __init__(self, records: bool) -> None:
         self.leaves: list[Any] = []
+        self._records = records
+        self._leaf_types: set[type] = set()  # Asking about each leaf is slow.
         self._ancestors: set[int] = set()
         self._visits: dict[int, _Visit] = {}
         self._repeats = 0
@@ -75,8 +79,8 @@ class _Walk:
         self._ancestors.add(id(node))
         start, parts, height = len(self.leaves), 0, 0
         children: list[Branch | None] = []
-        for child in node.values() if isinstance(node, Mapping) else node:
-            if isinstance(child, _CONTAINERS):
+        for child in _children(node):
+            if type(child) not in self._leaf_types and self._is_container(child):
                 below = self.visit(child)
                 children.append(below.branch)
                 parts, height = parts + below.parts, max(height, below.height)
@@ -89,11 +93,61 @@ class _Walk:
         )
         return visit
 
+    def _is_container(self, node: Any) -> bool:
+        if isinstance(node, _CONTAINERS) or (self._records and _is_record(node)):
+            return True
+        self._leaf_types.add(type(node))
+        return False
+
+
+def _is_record(node: Any) -> bool:
+    """An array is a leaf, and so is what may not be copied, such as the member of an enum."""
+    kind: Any = type(node)
+    return (
+        kind.__new__ is object.__new__
+        and hasattr(kind, "__dataclass_fields__")
+        and not hasattr(kind, "__dlpack__")
+    )
+
+
+def _children(node: Any) -> Iterable[Any]:
+    if isinstance(node, (tuple, list)):
+        return node
+    return (node if isinstance(node, Mapping) else _fields(node)).values()
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    import dataclasses  # Late, as it is slow to import, and whoever has a record has done so.
+
+    # A field with init=False may not have been set.
+    return {field.name: getattr(record, field.name, None) for field in dataclasses.fields(record)}
+
+
+def _rebuild_record(record: Any, children: list[Any]) -> Any:
+    """Runs neither __init__, whose checks may expect arrays, nor __copy__, which may not copy."""
+    pairs = zip(_fields(record).items(), children, strict=True)
+    changes = {name: child for (name, old), child in pairs if child is not old}
+    if not changes:
+        return record
+    rebuilt = object.__new__(type(record))
+    if hasattr(record, "__dict__"):
+        vars(rebuilt).update(vars(record))
+    for base in type(record).__mro__:
+        for slot in vars(base).values():
+            if isinstance(slot, MemberDescriptorType):
+                with contextlib.suppress(AttributeError):  # It is empty.
+                    slot.__set__(rebuilt, slot.__get__(record))
+    for name, child in changes.items():
+        object.__setattr__(rebuilt, name, child)
+    return rebuilt
+
 
 def _rebuild(node: Any, children: list[Any]) -> Any:
     if isinstance(node, tuple):
         return node._make(children) if hasattr(node, "_make") else type(node)(children)
     if not isinstance(node, (list, dict, UserDict)):
+        if not isinstance(node, Mapping):
+            return _rebuild_record(node, children)
         return dict(zip(node, children, strict=True))
     # A copy keeps what a subclass holds besides its items, such as a state_dict's metadata.
     rebuilt: Any = copy.copy(node)

@@ -1,4 +1,6 @@
 import collections
+import dataclasses
+import enum
 import types
 import typing
 
@@ -100,3 +102,54 @@ def test_a_very_deep_tree_is_refused():
         tree = [tree]
     with pytest.raises(ValueError, match="deep"):
         mxs.transfer(tree, "host")
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_dataclass_is_a_container_that_is_not_initialized_again(frozen, slots):
+    @dataclasses.dataclass(frozen=frozen, slots=slots)
+    class Batch:
+        x: object
+        rest: object
+        scale: dataclasses.InitVar[int]
+        total: float = dataclasses.field(init=False)
+        unset: object = dataclasses.field(init=False, repr=False)
+
+        def __post_init__(self, scale):
+            object.__setattr__(self, "total", float(self.x.sum()) * scale)
+
+        def __copy__(self):
+            return self
+
+    x = np.arange(3)
+    batch = Batch(x, [Batch(x, "name", 1)], 2)
+    moved = mxs.transfer(batch, "interpreter")
+    assert (type(moved), values(moved.x), moved.total) == (Batch, [0, 1, 2], 6)
+    assert (moved.rest[0].x is moved.x, moved.rest[0].rest) == (True, "name")
+    assert not hasattr(moved, "unset")
+    assert batch.x is x
+
+
+def test_dataclasses_with_nothing_to_move_and_enums_pass_through():
+    @dataclasses.dataclass(eq=False)
+    class Setting:
+        level: object
+
+    class Preset(Setting, enum.Enum):
+        LOW = np.float32(1)
+
+    leaves = [Setting(3), Setting, Preset.LOW]
+    assert mxs.transfer(leaves, "interpreter") == leaves
+    assert type(Preset.LOW.level) is np.float32
+
+
+def test_what_only_converts_to_an_array_is_refused_unless_it_is_inside_a_tree():
+    class Series:
+        def __array__(self, dtype=None, copy=None):
+            return np.arange(2)
+
+    series = Series()
+    with pytest.raises(TypeError, match=r"this Series.*astensor.*to_numpy"):
+        mxs.transfer(series, "interpreter")
+    assert values(mxs.transfer(mxs.astensor(series), "interpreter")) == [0, 1]
+    assert mxs.transfer([series], "interpreter") == [series]
