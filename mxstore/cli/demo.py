@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 import mxstore
 from mxstore.cli.output import say
-from mxstore.cli.transfer import round_trip, show_profile
+from mxstore.cli.transfer import round_trip
 from mxstore.formats.files import load, save
+from mxstore.profiler.reports.terminal import print_report
 
 VOCABULARY, WIDTH, CONTEXT, LAYERS = 8192, 512, 256, 4
 
@@ -34,7 +35,8 @@ def execute(options: argparse.Namespace) -> None:
         _verify(load(result), arrays)
     say("")
     say(f"Verified: all {len(arrays)} tensors have the bits that NumPy and ml_dtypes give.")
-    show_profile(profile)
+    say("")
+    print_report([profile.recording])
 
 
 def _checkpoint() -> dict[str, NDArray[Any]]:

@@ -17,14 +17,17 @@ import mxstore
 from mxstore import Device, Tensor
 from mxstore.cli.arguments import UsageError, checked_by
 from mxstore.cli.output import say, show_table
+from mxstore.cli.overflow import overflowed
 from mxstore.cli.progress import progress_bar
 from mxstore.dtypes import as_float_dtype
 from mxstore.formats.atomic import check_writable
-from mxstore.formats.files import load_metadata, read_tensors, write_tensors
+from mxstore.formats.files import files_of, open_checkpoint, read_tensors, write_tensors
 from mxstore.formats.pieces import Progress
-from mxstore.profiler.reports.terminal import print_report
+from mxstore.formats.sources import Request
 from mxstore.sizes import format_size, parse_size
 from mxstore.wording import counted
+
+_NAMES_SHOWN = 10
 
 
 class _Stage(NamedTuple):
@@ -70,14 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     if options.max_shard_size is not None and options.out is None:
         raise UsageError("--max-shard-size needs --out, with a name that ends in .index.json")
-    with mxstore.profile() as profile:
-        round_trip(options.file, options.to, options.dtype, options.out, options.max_shard_size)
-    show_profile(profile)
-
-
-def show_profile(profile: mxstore.Profile) -> None:
-    say("")
-    print_report([profile.recording])
+    round_trip(options.file, options.to, options.dtype, options.out, options.max_shard_size)
 
 
 def round_trip(
@@ -88,10 +84,12 @@ def round_trip(
     max_shard_size: int | None = None,
 ) -> None:
     """Reads `path`, moves it to `device` and back, writes `out` if given, and prints a report."""
-    metadata = load_metadata(path)
-    if out is not None:
-        _check_output(out, dtype, metadata, max_shard_size)
     host = mxstore.device("host")
+    with open_checkpoint(path) as source:
+        metadata, request = source.metadata, Request(host, dtype, mmap=False)
+        dtypes = {entry.name: request.dtype_for(entry) for entry in source.entries}
+    if out is not None:
+        _check_output(out, dtypes, metadata, max_shard_size)
     tensors: dict[str, Tensor] = {}
     # With nowhere to go, the cast comes as the file is read, so that no tensor is there twice.
     read_as = dtype if device is host else None
@@ -104,6 +102,17 @@ def round_trip(
     if device is not host:
         stages.append(_run_stage(f"to {device}", lambda bar: _move(tensors, device, dtype, bar)))
         stages.append(_run_stage("to host", lambda bar: _move(tensors, host, None, bar)))
+    spoiled: list[str] = []
+    if dtype is not None:
+        with open_checkpoint(path) as source:
+            stages.append(
+                _run_stage("check", lambda bar: spoiled.extend(overflowed(source, tensors, bar)))
+            )
+    if spoiled and out is not None and files_of(out) & files_of(path):
+        raise ValueError(
+            f"not replacing {out}, which is the input: {_describe_overflow(spoiled, dtype)}. "
+            "Choose a dtype with a wider range, or another --out"
+        )
     with warnings.catch_warnings(record=True) as cautions:
         if out is not None:
             write = functools.partial(
@@ -114,6 +123,8 @@ def round_trip(
     say(f"{path}: {count}" + ("" if dtype is None else f", floating point cast to {dtype}"))
     if out is not None:
         say(f"Wrote {out}")
+    if spoiled:
+        say(f"Warning: {_describe_overflow(spoiled, dtype)}")
     for caution in cautions:
         say(f"Warning: {caution.message}")
     tensors.clear()
@@ -121,12 +132,19 @@ def round_trip(
     _show_devices([host] if device is host else [host, device])
 
 
+def _describe_overflow(names: list[str], dtype: np.dtype[Any] | None) -> str:
+    listed = ", ".join(map(repr, names[:_NAMES_SHOWN]))
+    if len(names) > _NAMES_SHOWN:
+        listed += f" and {len(names) - _NAMES_SHOWN:,} more"
+    return f"the cast to {dtype} turns finite values into inf or NaN in {listed}"
+
+
 def _check_output(
-    out: str, dtype: np.dtype[Any] | None, metadata: dict[str, str], max_shard_size: int | None
+    out: str, dtypes: dict[str, np.dtype[Any]], metadata: dict[str, str], max_shard_size: int | None
 ) -> None:
-    """Fails now if the path is unwritable, or its format cannot hold the dtype or the metadata."""
+    """Fails now if the path is unwritable, or its format cannot hold the tensors or metadata."""
     check_writable(out)
-    sample = {"--dtype": mxstore.empty(0, "uint8" if dtype is None else dtype)}
+    sample = {name: mxstore.empty(0, dtype) for name, dtype in dtypes.items()}
     with tempfile.TemporaryDirectory() as folder:
         trial = os.path.join(folder, os.path.basename(out))
         write_tensors(trial, sample, metadata=metadata, max_shard_size=max_shard_size)

@@ -1,1 +1,1 @@
-"""Tensor files: safetensors and .npy."""
+"""Tensor files: safetensors, whole or in shards, and NumPy's .npy and .npz."""

@@ -24,6 +24,12 @@ from mxstore.sizes import Size, parse_size
 from mxstore.tensors.convert import astensor
 from mxstore.tensors.tensor import Tensor
 
+# Programs would take a file of such a name for another format.
+_FOREIGN_EXTENSIONS = {
+    *(".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".joblib", ".onnx", ".gguf", ".ggml", ".h5"),
+    *(".hdf5", ".keras", ".pb", ".tflite", ".msgpack", ".mat", ".parquet", ".zarr"),
+}
+
 
 def load(
     path: PathLike, device: Device | str = "host", *, float_dtype: Any = None, mmap: bool = False
@@ -58,7 +64,8 @@ def save(
     One that ends in .index.json gets the index of shards that are written beside it, each with at
     most `max_shard_size` bytes of tensors (by default "5GB") or with one that is larger. What was
     there is replaced at once or not at all. Raises TypeError or ValueError, before anything is
-    written, for what the format cannot hold, and OSError.
+    written, for what the format cannot hold or another format's extension, such as .pt; and
+    OSError.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -74,7 +81,7 @@ def load_metadata(path: PathLike) -> dict[str, str]:
 
     Raises FormatError and OSError as `load` does.
     """
-    with _opened(path) as source:
+    with open_checkpoint(path) as source:
         return source.metadata
 
 
@@ -89,7 +96,7 @@ def read_tensors(
     """`load`, calling `progress(done_bytes, total_bytes)` on this thread, from 0 to the total."""
     target = find_device(device)
     floats = None if float_dtype is None else as_float_dtype(float_dtype)
-    with _opened(path) as source, releasing_on_error():
+    with open_checkpoint(path) as source, releasing_on_error():
         return source.read(Request(target, floats, mmap), progress or _ignore)
 
 
@@ -104,6 +111,11 @@ def write_tensors(
     """`save`, calling `progress(done_bytes, total_bytes)` on this thread, from 0 to the total."""
     name = os.fsdecode(path)
     stem, extension = _split(name)
+    if extension in _FOREIGN_EXTENSIONS:
+        raise ValueError(
+            f"{extension} names a format that mxstore does not write: "
+            "use .safetensors, .npz or .npy"
+        )
     if extension == ".npy" and not isinstance(tensors, Mapping):
         tensors = {stem: tensors}
     named, notes, progress = _as_tensors(tensors), _as_metadata(metadata), progress or _ignore
@@ -132,12 +144,23 @@ def write_tensors(
 
 
 @contextlib.contextmanager
-def _opened(path: PathLike) -> Iterator[Source]:
-    name = os.fsdecode(path)
-    if os.path.isdir(name):
-        name = folders.checkpoint_in(name)
+def open_checkpoint(path: PathLike) -> Iterator[Source]:
+    """Checks the headers, and reads no tensor. Raises FormatError and OSError as `load` does."""
+    name = _main_file(path)
     with opened(name) as file:
         yield _examine(file, name)
+
+
+def files_of(path: PathLike) -> set[str]:
+    """The real paths of a checkpoint's file and of any shards that it names."""
+    name = _main_file(path)
+    shards = (os.path.join(os.path.dirname(name), shard) for shard in index.shards_named_by(name))
+    return {os.path.realpath(file) for file in (name, *shards)}
+
+
+def _main_file(path: PathLike) -> str:
+    name = os.fsdecode(path)
+    return folders.checkpoint_in(name) if os.path.isdir(name) else name
 
 
 def _examine(file: BinaryIO, name: str) -> Source:
@@ -152,7 +175,8 @@ def _examine(file: BinaryIO, name: str) -> Source:
         header = npy.read_header(file, file_size, _split(name)[0])
     else:
         header = safetensors.read_header(file, file_size)
-    return Source(header.metadata, functools.partial(read_plain, file.fileno(), header.entries))
+    read = functools.partial(read_plain, file.fileno(), header.entries)
+    return Source(header.entries, header.metadata, read)
 
 
 def _make_header(

@@ -51,7 +51,7 @@ def make_header(name: str, tensor: Tensor) -> tuple[bytes, list[Entry]]:
     """Returns the header and its one entry. Raises TypeError if .npy cannot hold the dtype."""
     if is_extension(tensor.dtype):
         raise TypeError(
-            f".npy cannot hold {tensor.dtype.name}, the dtype of {name!r}: "
+            f".npy and .npz cannot hold {tensor.dtype.name}, the dtype of {name!r}: "
             "cast it to a NumPy dtype, or use .safetensors"
         )
     dtype = native(tensor.dtype)

@@ -53,7 +53,7 @@ def examine(file: BinaryIO) -> Source:
             raise FormatError(f"duplicate name {quoted(entry.name)} in the archive")
         arrays[entry.name] = _Array(member, entry)
     read = functools.partial(_read, archive, list(arrays.values()))
-    return Source(_metadata_in(archive.comment), read)
+    return Source([entry for _, entry in arrays.values()], _metadata_in(archive.comment), read)
 
 
 def _describe(archive: Archive, member: Member) -> Entry | None:
@@ -87,6 +87,7 @@ def _metadata_in(comment: bytes) -> dict[str, str]:
 def _read(
     archive: Archive, arrays: list[_Array], request: Request, progress: Progress
 ) -> dict[str, Tensor]:
+    arrays = [array for array in arrays if request.wants(array.entry.name)]
     total = total_bytes(entry for _, entry in arrays)
     progress(0, total)
     for member, _ in arrays:

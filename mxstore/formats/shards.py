@@ -51,7 +51,8 @@ def examine(file: BinaryIO, path: str) -> Source:
     finally:
         unchanged()
     read = functools.partial(_read, shards, index.weight_map, unchanged)
-    return Source(_agreed_metadata(shards) | index.metadata, read)
+    entries = [entry for shard in shards for entry in shard.header.entries]
+    return Source(entries, _agreed_metadata(shards) | index.metadata, read)
 
 
 def _require_same_index(file: BinaryIO, path: str) -> None:
@@ -125,7 +126,7 @@ def _read(
             part = continuing(progress, done, total)
             tensors |= read_plain(file.fileno(), entries, request, part)
         done += total_bytes(entries)
-    return {name: tensors[name] for name in names}
+    return {name: tensors[name] for name in names if request.wants(name)}
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:

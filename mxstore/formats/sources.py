@@ -30,6 +30,10 @@ class Request(NamedTuple):
     device: Device
     float_dtype: np.dtype[Any] | None
     mmap: bool
+    only: str | None = None  # The name of the one tensor that is wanted.
+
+    def wants(self, name: str) -> bool:
+        return self.only is None or name == self.only
 
     def dtype_for(self, entry: Entry) -> np.dtype[Any]:
         if self.float_dtype is not None and is_floating(entry.dtype):
@@ -48,6 +52,7 @@ class Request(NamedTuple):
 class Source(NamedTuple):
     """A checkpoint whose headers are sound. It can be read while its file is open."""
 
+    entries: list[Entry]
     metadata: dict[str, str]
     read: Callable[[Request, Progress], dict[str, Tensor]]
 
@@ -74,7 +79,8 @@ def format_of(file: BinaryIO) -> str:
 def read_plain(
     descriptor: int, entries: list[Entry], request: Request, progress: Progress
 ) -> dict[str, Tensor]:
-    """Returns a tensor for each entry, in their order, from a file without checksums."""
+    """Returns a tensor for each wanted entry, in their order, from a file without checksums."""
+    entries = [entry for entry in entries if request.wants(entry.name)]
     tensors = request.mapped(descriptor, entries)
     rest = [entry for entry in entries if entry.name not in tensors]
     total = total_bytes(entries)

@@ -57,6 +57,55 @@ def test_a_file_can_be_cast_in_place(cli, arrays):
     assert weight.tobytes() == arrays["weight"].astype(ml_dtypes.bfloat16).tobytes()
 
 
+RANGES = {
+    "fits": np.array([65504, -1], np.float32),
+    "mask": np.array([0, -np.inf, np.nan], np.float32),
+    "large": np.append(np.ones(300_000, np.float32), np.float32(1e5)),
+    "both": np.array([[np.inf, 1], [-1e5, 1]]).T,
+    "ids": np.array([10**6]),
+}
+
+
+@pytest.mark.parametrize("device", ["interpreter", "host"])
+@pytest.mark.parametrize("name", ["in.safetensors", "in.npz", "in.index.json"])
+@pytest.mark.parametrize("dtype", ["float16", "float8_e4m3fn"])
+def test_the_tensors_that_a_cast_overflows_are_named(cli, device, name, dtype):
+    mxs.save(name, RANGES, max_shard_size="1kB" if name.endswith("json") else None)
+    status, output, _ = cli("transfer", name, "--to", device, "--dtype", dtype, "--out", "out")
+    (warning,) = (line for line in output.splitlines() if line.startswith("Warning"))
+    expected = {"large", "both"} if dtype == "float16" else {"fits", "large", "both"}
+    assert (status, set(re.findall(r"'(\w+)'", warning))) == (0, expected)
+    assert np.isfinite(mxs.load("out")["large"].numpy()).sum() == 300_000
+
+
+@pytest.mark.parametrize(
+    ("saved", "given", "out"),
+    [
+        ("model.safetensors", "model.safetensors", "./model.safetensors"),
+        ("model.safetensors", ".", "model.safetensors"),
+        ("model.safetensors", "link", "model.safetensors"),
+        ("model.index.json", ".", "model.index.json"),
+        ("model.index.json", "model.index.json", "model-00001-of-00001.safetensors"),
+    ],
+)
+def test_a_cast_that_overflows_never_replaces_its_input(cli, tmp_path, saved, given, out):
+    mxs.save(saved, RANGES)
+    os.symlink(saved, "link")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, output, errors = cli("transfer", given, "--dtype=float16", "--out", out)
+    assert (status, output, errors.count("\n")) == (1, "", 1)
+    assert re.search("not replacing .*'large'", errors)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_looking_for_overflow_reads_one_tensor_at_a_time(cli):
+    np.savez_compressed("in.npz", **{f"w{n}": np.full(1 << 18, 1e5, "f4") for n in range(12)})
+    mxs.reset_peak()
+    before = mxs.stats().bytes_in_use
+    assert "'w9' and 2 more" in cli("transfer", "in.npz", "--to=host", "--dtype=float16")[1]
+    assert mxs.stats().peak_bytes_in_use - before < 9 << 20  # 6 MiB cast, of 12 in the file.
+
+
 def test_npy_files_work_too(cli, arrays):
     np.save("in.npy", arrays["weight"].T)
     assert cli("transfer", "in.npy", "--dtype", "float16", "--out", "out.npy")[0] == 0
@@ -118,8 +167,9 @@ def test_the_report_gives_each_stage_and_each_device(command, tmp_path):
     for stage, size in [("read", 8), ("to interpreter:0", 8), ("to host", 4), ("write", 4)]:
         assert cells[stage][0] == f"{size}.0 MiB"
         assert re.fullmatch(r"[\d.]+ .iB/s", cells[stage][2])
-    # Two tensors read, two brought back, and the array that checks NumPy's hook for the profile.
-    assert cells["host"][:4] == ["5", "8.0 MiB", "4.0 MiB", "0 B"]
+    assert result.stdout.splitlines()[-1].split()[0] == "interpreter:0"  # No profile follows.
+    # Two tensors read, and two brought back.
+    assert cells["host"][:4] == ["4", "8.0 MiB", "4.0 MiB", "0 B"]
     assert cells["interpreter:0"][:4] == ["2", "4.0 MiB", "2.0 MiB", "0 B"]
 
 
@@ -145,8 +195,13 @@ def test_the_host_never_holds_much_more_than_the_file(cli, device, cast):
         (["in.safetensors", "--dtype", "float4_e2m1fn"], 1, "cannot hold"),
         (["in.safetensors", "--out", "absent/out"], 1, "absent/out: No such file"),
         (["in.safetensors", "--out", "."], 1, "Is a directory"),
-        (["in.safetensors", "--out", "out.npy"], 1, ".npy"),
-        (["in.safetensors", "--dtype", "bfloat16", "--out", "out.npz"], 1, "cannot hold bfloat16"),
+        (["in.safetensors", "--out", "out.npy"], 1, "holds one array, not 6"),
+        (["in.safetensors", "--out", "out.onnx"], 1, ".onnx names a format"),
+        (
+            ["in.safetensors", "--dtype", "bfloat16", "--out", "out.npz"],
+            1,
+            ".npz cannot hold bfloat16, the dtype of 'double'",
+        ),
         (["in.safetensors", "--max-shard-size", "1GB"], 1, "ends in .index.json"),
         (["in.safetensors", "--max-shard-size", "lots"], 2, "cannot read 'lots' as a size"),
     ],

@@ -105,6 +105,8 @@ ONES = np.ones(2)
         ("x.npz", {"a": ONES, "a.npy": ONES}, None, ValueError, "NumPy would read 'a'"),
         ("x.npz", {}, {"note": "n" * 65536}, ValueError, "has room for 65,535"),
         ("x.index.json", {"a": ONES, "z": ONES.astype("c16")}, None, TypeError, "complex128"),
+        ("x.pt", {"a": ONES}, None, ValueError, r"\.pt names a format that mxstore does not"),
+        ("x.ONNX", {"a": ONES}, None, ValueError, r"\.onnx names a format"),
         ("x.index.json", ONES, None, TypeError, "takes a dict"),
     ],
 )
@@ -152,3 +154,9 @@ def test_the_samples_that_save_wrote_still_open():
             "step": ("int64", 7),
         }
         assert mxs.load_metadata(SAMPLES / sample) == {"format": "pt"}
+
+
+@pytest.mark.parametrize("name", ["x.bin", "x.weights", "x.pt.safetensors"])
+def test_an_extension_of_no_known_format_gets_safetensors(tmp_path, name):
+    mxs.save(tmp_path / name, {"a": np.arange(3)})
+    assert safetensors.numpy.load_file(tmp_path / name)["a"].tolist() == [0, 1, 2]
