@@ -99,3 +99,4 @@ def test_without_a_shim_the_default_warns_once_and_requiring_it_raises(cases, na
     [warning] = result["warnings"]
     assert (result["torch"], result["numpy"]) == (False, True)
     assert cause in warning and cause in result["error"]
+    assert "limits and profiles do not cover" in warning
