@@ -13,7 +13,8 @@ MAX_DEPTH = 100
 # A few lists that each hold the one before twice would otherwise unfold into billions.
 MAX_REPEATS = 10_000_000
 
-_CONTAINERS = (tuple, list, Mapping)
+_MAPPINGS = (dict, Mapping)  # A dict is quicker to recognize as itself.
+_CONTAINERS = (tuple, list, *_MAPPINGS)
 
 
 class Branch(NamedTuple):
@@ -113,7 +114,7 @@ def _is_record(node: Any) -> bool:
 def _children(node: Any) -> Iterable[Any]:
     if isinstance(node, (tuple, list)):
         return node
-    return (node if isinstance(node, Mapping) else _fields(node)).values()
+    return (node if isinstance(node, _MAPPINGS) else _fields(node)).values()
 
 
 def _fields(record: Any) -> dict[str, Any]:
