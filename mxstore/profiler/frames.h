@@ -129,7 +129,14 @@ static inline int mx_peek_stack(PyThreadState *thread, mx_walk *walk) {
 #endif
 }
 
-/* Likewise for the list of threads: returns the next, and sets `id` to this one's, or to 0. */
+/* NULL once Python has shut down, which a daemon thread's profile may outlive. */
+static inline PyThreadState *mx_first_thread(void) {
+    PyInterpreterState *interpreter = PyInterpreterState_Main();
+    return interpreter == NULL ? NULL : PyInterpreterState_ThreadHead(interpreter);
+}
+
+/* Reads the list of threads through the kernel too: returns the next, and sets `id` to this one's,
+ * or to 0. */
 static inline PyThreadState *mx_peek_thread(PyThreadState *thread, long *id) {
     *id = 0;
 #if MX_KNOWS_FRAMES

@@ -9,12 +9,9 @@ cdef extern from "Python.h" nogil:
         int co_firstlineno
 
     ctypedef struct Thread "PyThreadState"
-    ctypedef struct Interpreter "PyInterpreterState"
 
     int line_at "PyCode_Addr2Line"(Code* code, int offset)
     Thread* this_thread "PyGILState_GetThisThreadState"()
-    Interpreter* main_interpreter "PyInterpreterState_Main"()
-    Thread* first_thread "PyInterpreterState_ThreadHead"(Interpreter* interpreter)
     Thread* next_thread "PyThreadState_Next"(Thread* thread)
 
 
@@ -32,6 +29,7 @@ cdef extern from "mxstore/profiler/frames.h" nogil:
     uint64_t mix "mx_mix"(uint64_t hash, uint64_t value)
     void walk_stack "mx_walk_stack"(Thread* thread, Walk* walk, bint publicly)
     bint peek_stack "mx_peek_stack"(Thread* thread, Walk* walk)
+    Thread* first_thread "mx_first_thread"()
     Thread* peek_thread "mx_peek_thread"(Thread* thread, long* id)
 
     # Each extension has its own copy of these two, so only stacks.pyx uses them.

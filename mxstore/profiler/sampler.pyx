@@ -13,7 +13,6 @@ from mxstore.profiler.frames cimport (
     Thread,
     Walk,
     first_thread,
-    main_interpreter,
     next_thread,
     peek_stack,
     peek_thread,
@@ -157,7 +156,7 @@ cdef class Sampler:
 
     cdef Py_ssize_t resolve(self, Sample* sample) noexcept:
         """Interns the part of a peeked stack that is still running, whose code is surely alive."""
-        cdef Thread* thread = first_thread(main_interpreter())
+        cdef Thread* thread = first_thread()
         while thread != NULL and thread != sample.thread:
             thread = next_thread(thread)
         cdef RawFrame[MAX_DEPTH] frames
@@ -234,7 +233,7 @@ cdef class Sampler:
         Where native threads took more, it is the starter if that sleeps, presumably for them.
         """
         cdef Clocks now
-        cdef Thread* thread = first_thread(main_interpreter())
+        cdef Thread* thread = first_thread()
         cdef Thread* following
         cdef Thread* busiest = self.starter
         cdef long id, busiest_id = self.starter_id
@@ -280,7 +279,7 @@ cdef int64_t work_of(long thread) noexcept nogil:
 
 
 cdef size_t count_threads() noexcept nogil:
-    cdef Thread* thread = first_thread(main_interpreter())
+    cdef Thread* thread = first_thread()
     cdef size_t count = 0
     cdef long id
     while thread != NULL and count < MAX_THREADS:

@@ -93,3 +93,22 @@ def test_tensors_work_to_the_very_end_with_everything_left_open(run_python, endi
     assert finished.returncode == ENDINGS[ending]
     assert finished.stdout == "atexit 18.0\nteardown 18.0\n"
     assert "Error" not in finished.stderr and "ignored" not in finished.stderr, finished.stderr
+
+
+def test_a_profile_that_outlives_python_sees_growth_without_a_crash(run_python):
+    """A daemon thread may start one after the last have been stopped."""
+    code = """
+        import atexit, ctypes
+        import mxstore as mxs
+        from mxstore.profiler import lifecycle
+
+        atexit.unregister(lifecycle._finish_all)
+        mxs.profile().start()
+        libc = ctypes.CDLL(None)
+        libc.strdup.restype = ctypes.c_void_p
+        text = libc.strdup(b"x" * (40 << 20))
+        for function, argument in [(libc.usleep, 200_000), (libc.strdup, text)]:  # Last first.
+            libc.__cxa_atexit(function, ctypes.c_void_p(argument), None)
+    """
+    finished = run_python(code, check=False)
+    assert (finished.returncode, finished.stderr) == (0, "")
