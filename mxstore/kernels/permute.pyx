@@ -9,6 +9,7 @@ from mxstore.system.cpu cimport prefetch_for_later
 cdef enum:
     WORTH_A_CALL = 8  # A side shorter than this is better looped over from outside.
     LINE = 64
+    FEW_RUNS = 5
     LEAD = 2048       # Bytes of small planes that are asked for ahead.
 
 
@@ -59,9 +60,9 @@ cdef void permute(
     memset(position, 0, box.rank * sizeof(size_t))
     cdef Scout scout
     cdef size_t nbytes = call.first * call.second * width
-    # A plane whose runs are closer than a line is one run, which the hardware follows.
+    # The hardware follows a few runs by itself, and those closer than a line are as one.
     scout.going = route != CACHE_TO_CACHE and index > 0 and box.rank != 0 and (
-        nbytes <= SMALL_PLANE and magnitude(call.from_stride) >= LINE
+        nbytes <= SMALL_PLANE and call.second >= FEW_RUNS and magnitude(call.from_stride) >= LINE
     )
     if scout.going:
         memset(scout.position, 0, box.rank * sizeof(size_t))
