@@ -22,7 +22,9 @@ from mxstore.system.bits cimport trailing_zeros
 from mxstore.system.cpu cimport prefetch
 
 cdef enum:
+    LINE = 64
     ROWS_AHEAD = 4
+    SHORT_RUN = 4096  # Bytes. The hardware prefetches longer ones.
 
 
 cdef struct Block:
@@ -171,12 +173,19 @@ cdef void write_runs(const Plan* plan, const Block* block, char* scratch) noexce
     for place in range(rows.rank - 1, -1, -1):
         if rows.sides[place].length > 1:
             ahead = rows.sides[place].to_stride
-    cdef bint ragged = plan.streams and (<uintptr_t>dst | nbytes | ahead) % 64 != 0
+    cdef bint ragged = plan.streams and (<uintptr_t>dst | nbytes | ahead) % LINE != 0
+    cdef size_t line, lines = 0
+    if not plan.streams and ahead != 0 and nbytes <= SHORT_RUN and (
+        plan.axes[0].strides[DST] == <ptrdiff_t>plan.widths[DST]
+    ):
+        lines = (nbytes + LINE - 1) // LINE + 1
     ahead *= ROWS_AHEAD
     while True:
         if ragged:  # A line that is only partly written has to be read first.
             prefetch(dst + ahead)
             prefetch(dst + ahead + nbytes - 1)
+        for line in range(lines):  # So has any line that goes through the cache.
+            prefetch(dst + ahead + line * LINE)
         if plan.conversion.count == 0:
             write_out(plan, dst, src, count)
         else:
@@ -205,7 +214,7 @@ cdef inline void convert_run(
             # Each chunk ends on a cache line, so that none is streamed in parts. They are short
             # when streaming, so that reading and writing go on at once.
             chunk = (CHUNK // 4 if plan.streams else CHUNK) >> trailing_zeros(conversion.widest)
-            chunk = min(count, chunk - (<uintptr_t>dst % 64 >> trailing_zeros(plan.widths[DST])))
+            chunk = min(count, chunk - (<uintptr_t>dst % LINE >> trailing_zeros(plan.widths[DST])))
         if plan.streams and not plan.stages:  # Or reading would pause while each chunk is written.
             for place in range(0, chunk * plan.widths[SRC], 64):
                 prefetch(src + place + CHUNK // 2)
