@@ -27,16 +27,24 @@ cdef enum:
     SPIN_NS = 150000        # Longer than the Python between a large transfer's pieces takes.
 
 
+# Each thread starts on a stretch of its own, and then helps with the others. So a buffer that is
+# used again is in the cache of the core that gets it, which matters where cores share none.
+cdef struct Stretch:
+    size_t handed_out  # Atomic.
+    size_t end
+    size_t[6] padding  # To a cache line.
+
+
 cdef struct Crew:
     Lock lock          # Held by the caller whose job this is, and guards the plain fields.
     size_t workers
     Task task
     void* context
-    size_t count
     size_t share
+    size_t stretch_count
+    Stretch[MAX_THREADS] stretches
     size_t jobs        # Atomic from here on.
     size_t open_seats
-    size_t handed_out
     size_t finished
 
 
@@ -71,18 +79,25 @@ cdef void run_in_parallel(Task task, void* context, size_t count, size_t threads
     if threads < 2 or count < 2 or not try_lock(&crew.lock):
         task(context, 0, 0, count)
         return
-    while crew.workers < threads - 1 and start_thread(work_forever, NULL, "mxstore-copy"):
+    while crew.workers < threads - 1 and start_thread(
+        work_forever, <void*>(crew.workers + 1), "mxstore-copy"
+    ):
         crew.workers += 1
     cdef size_t seats = min(threads - 1, crew.workers)
     crew.task = task
     crew.context = context
-    crew.count = count
     crew.share = max(count // (threads * SHARES_PER_THREAD), <size_t>1)
-    crew.handed_out = crew.finished = 0
+    crew.finished = 0
+    crew.stretch_count = seats + 1
+    cdef size_t index, end = 0
+    for index in range(crew.stretch_count):
+        crew.stretches[index].handed_out = end
+        end += (count - end) // (crew.stretch_count - index)
+        crew.stretches[index].end = end
     atomic_store(&crew.open_seats, seats)
     atomic_add(&crew.jobs, 1)
     wake(&crew.jobs, seats)
-    do_shares(0)
+    do_shares(0, 0)
     # Taking the seats that are left means never waiting for a worker that has yet to wake.
     while take_seat() != 0:
         seats -= 1
@@ -92,13 +107,13 @@ cdef void run_in_parallel(Task task, void* context, size_t count, size_t threads
     drop_lock(&crew.lock)
 
 
-cdef void* work_forever(void* unused) noexcept nogil:
+cdef void* work_forever(void* number) noexcept nogil:
     cdef size_t jobs = atomic_load(&crew.jobs)
     cdef size_t seat
     while True:
         seat = take_seat()
         if seat != 0:
-            do_shares(seat)
+            do_shares(seat, <size_t>number)
             atomic_add(&crew.finished, 1)
             wake(&crew.finished, 1)
         jobs = await_change(&crew.jobs, jobs)
@@ -112,13 +127,15 @@ cdef size_t take_seat() noexcept nogil:
             return seat
 
 
-cdef void do_shares(size_t seat) noexcept nogil:
-    cdef size_t begin
-    while True:
-        begin = atomic_add(&crew.handed_out, crew.share) - crew.share
-        if begin >= crew.count:
-            return
-        crew.task(crew.context, seat, begin, min(begin + crew.share, crew.count))
+cdef void do_shares(size_t seat, size_t home) noexcept nogil:
+    cdef Stretch* stretch
+    cdef size_t turn, begin
+    for turn in range(crew.stretch_count):
+        stretch = &crew.stretches[(home + turn) % crew.stretch_count]
+        while atomic_load(&stretch.handed_out) < stretch.end:
+            begin = atomic_add(&stretch.handed_out, crew.share) - crew.share
+            if begin < stretch.end:
+                crew.task(crew.context, seat, begin, min(begin + crew.share, stretch.end))
 
 
 cdef size_t await_change(size_t* counter, size_t value) noexcept nogil:
