@@ -48,17 +48,19 @@ def main() -> None:
     for shift, arm, colour in ((-0.2, "mxstore", OURS), (0.2, "tcmalloc", THEIRS)):
         ratios = [figure_at(page, row, arm) for row in PROGRAMS.values()]
         places = [index + shift for index in range(len(ratios))]
-        left.bar_label(left.barh(places, ratios, 0.4, color=colour, label=arm), fmt=" %.2fx")
+        left.bar_label(
+            left.barh(places, ratios, 0.4, color=colour, label=arm), fmt="%.2fx", padding=3
+        )
     left.set_yticks(range(len(PROGRAMS)), PROGRAMS)
     left.set_title("Unchanged programs, over the default allocator", size=11)
     left.legend(frameon=False, loc="lower right")
     ratios = [figure_at(page, *cell) for cell in MOVES.values()]
-    right.bar_label(right.barh(list(MOVES), ratios, 0.6, color=OURS), fmt=" %.1fx")
+    right.bar_label(right.barh(list(MOVES), ratios, 0.6, color=OURS), fmt="%.1fx", padding=3)
     right.set_title("Moving data, over PyTorch or safetensors", size=11)
     for panel in (left, right):
         panel.axvline(1, color="black", linewidth=0.8, linestyle=":")
         panel.invert_yaxis()
-        panel.margins(x=0.55 if panel is left else 0.15)
+        panel.margins(x=0.8 if panel is left else 0.2)
         panel.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
 
