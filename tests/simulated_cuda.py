@@ -59,10 +59,6 @@ class Driver:
         }
     )
 
-    CUdevice_attribute = types.SimpleNamespace(
-        CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM="shares addresses"
-    )
-
     def __init__(self):
         self.lock = threading.RLock()
         self.local = threading.local()
@@ -138,9 +134,6 @@ class Driver:
     def cuDeviceGetName(self, length, device):
         return 0, b"Simulated GPU".ljust(length, b"\0")
 
-    def cuDeviceGetAttribute(self, name, device):
-        return 0, {"shares addresses": device == 0}[name]
-
     def cuDevicePrimaryCtxRetain(self, device):
         return 0, device
 
@@ -174,12 +167,7 @@ class Driver:
     def cuMemFree(self, ptr):
         del self.blocks[ptr]
 
-    cuMemFreeHost = cuMemHostUnregister = cuMemFree
-
-    @entry
-    def cuMemHostRegister(self, ptr, nbytes, flags):
-        memory = np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(ptr))
-        self.blocks[ptr] = nbytes, memory, None
+    cuMemFreeHost = cuMemFree
 
     @entry
     def cuPointerGetAttribute(self, name, ptr):

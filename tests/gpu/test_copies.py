@@ -142,26 +142,6 @@ def test_pinned_memory_is_bounded_and_trim_gives_it_back(gpu):
 
 
 @simulated_only
-@pytest.mark.parametrize(
-    ("index", "refused", "from_driver"),
-    [(0, "", 0), (0, "cuMemHostRegister", lanes.SLOTS), (1, "", lanes.SLOTS)],
-    ids=["registered", "refused", "at-other-addresses"],
-)
-def test_the_ring_is_the_drivers_memory_only_if_ours_cannot_be_pinned(
-    index, refused, from_driver, monkeypatch
-):
-    gpu, driver = simulated_cuda.gpu(index), simulated_cuda.driver()
-    monkeypatch.setattr(driver, "failing", {refused})
-    mxs.trim(gpu)
-    pinned, calls = driver.pinned_bytes, driver.calls["cuMemHostAlloc"]
-    values = noise(2 * MiB)
-    assert np.array_equal(download(mxs.transfer(values, gpu)), values)
-    assert driver.calls["cuMemHostAlloc"] - calls == from_driver
-    mxs.trim(gpu)
-    assert driver.pinned_bytes == pinned
-
-
-@simulated_only
 def test_two_gpus_exchange_tensors(gpu):
     values = noise((40, 50))
     moved = mxs.transfer(values, gpu).T.to("cuda:1", layout="C")

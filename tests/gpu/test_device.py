@@ -58,20 +58,6 @@ def test_a_forked_child_is_told_why_and_the_parent_goes_on(run_python):
     assert output.count("forked after CUDA had started") == 3 and output.endswith("999999.0\n")
 
 
-def test_the_ring_stays_the_gpus_while_a_forked_child_lives(run_python):
-    output = run_python("""
-        import os, numpy as np, mxstore as mxs, simulated_cuda
-        gpu = simulated_cuda.gpu()
-        mxs.transfer(np.zeros(1 << 23), gpu)
-        gate, opener = os.pipe()
-        if os.fork() == 0:
-            os.close(opener), os.read(gate, 1), os._exit(0)
-        values = np.arange(1 << 23)
-        print(np.array_equal(mxs.transfer(values, gpu).to("host").numpy(), values))
-    """).stdout
-    assert output == "True\n"
-
-
 def test_exit_is_quiet_with_live_tensors_and_queued_copies(run_python):
     process = run_python("""
         import numpy as np, mxstore as mxs, simulated_cuda

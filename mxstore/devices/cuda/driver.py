@@ -87,10 +87,7 @@ class Context:
     """A GPU's primary context, which PyTorch and CuPy share. `with` makes it this thread's."""
 
     def __init__(self, index: int) -> None:
-        gpu = call("cuDeviceGet", index)
-        self._handle = call("cuDevicePrimaryCtxRetain", gpu)
-        asked = _api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
-        self.shares_registered_addresses = bool(call("cuDeviceGetAttribute", asked, gpu))
+        self._handle = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", index))
         self._has_events = call("cuDriverGetVersion") >= CONTEXT_EVENTS_SINCE
 
     def __enter__(self) -> None:
@@ -103,13 +100,11 @@ class Context:
         with self:
             return call(name, *arguments)
 
-    def release(self, name: str, *handle: Any) -> bool:
-        """For finalizers: False in place of an error, at exit and in a forked child."""
+    def release(self, name: str, *handle: Any) -> None:
+        """For finalizers: it never raises, and leaks at exit and in a forked child."""
         if not sys.is_finalizing():
             with contextlib.suppress(DeviceError):
                 self.call(name, *handle)
-                return True
-        return False
 
     def await_all(self, stream: int | None = None) -> None:
         """Waits for all that any library has queued on the GPU, or makes `stream` wait for it."""

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 from mxstore.allocators.base import Allocator
 from mxstore.allocators.stats import Stats
-from mxstore.allocators.system import PinnablePages
 from mxstore.devices.cuda.driver import OUT_OF_MEMORY, Context, DriverError
 from mxstore.errors import DeviceError
 from mxstore.sizes import Size, parse_size
@@ -83,29 +81,9 @@ class PinnedMemory(DriverMemory):
 
     def __init__(self, context: Context) -> None:
         super().__init__("host", context)
-        self._pages = PinnablePages()
-        self._registered: dict[int, int] = {}  # The size of each block of `_pages`.
 
     def _ask(self, nbytes: int) -> Any:
-        # The driver's own pages are small ones, which the host fills more slowly.
-        with contextlib.suppress(MemoryError, DriverError):
-            if self._context.shares_registered_addresses:
-                return self._register(nbytes)
         return self._context.call("cuMemHostAlloc", nbytes, PORTABLE_AND_MAPPED)
 
-    def _register(self, nbytes: int) -> int:
-        start = self._pages.allocate(nbytes)
-        try:
-            self._context.call("cuMemHostRegister", start, nbytes, PORTABLE_AND_MAPPED)
-        except DeviceError:
-            self._pages.deallocate(start, nbytes)
-            raise
-        self._registered[start] = nbytes
-        return start
-
     def _give_back(self, start: int) -> None:
-        nbytes = self._registered.pop(start, None)
-        if nbytes is None:
-            self._context.release("cuMemFreeHost", start)
-        elif self._context.release("cuMemHostUnregister", start):
-            self._pages.deallocate(start, nbytes)
+        self._context.release("cuMemFreeHost", start)
