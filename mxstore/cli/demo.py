@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 
 import mxstore
 from mxstore.cli.output import say
-from mxstore.cli.transfer import round_trip
+from mxstore.cli.transfer import round_trip, show_profile
 from mxstore.formats.files import load, save
-from mxstore.profiler.reports.terminal import print_report
 
 VOCABULARY, WIDTH, CONTEXT, LAYERS = 8192, 512, 256, 4
 
@@ -35,8 +34,7 @@ def execute(options: argparse.Namespace) -> None:
         _verify(load(result), arrays)
     say("")
     say(f"Verified: all {len(arrays)} tensors have the bits that NumPy and ml_dtypes give.")
-    say("")
-    print_report([profile.recording])
+    show_profile(profile)
 
 
 def _checkpoint() -> dict[str, NDArray[Any]]:

@@ -46,11 +46,12 @@ def _count_non_finite(tensor: Tensor) -> int:
     values = tensor.numpy().ravel("K")
     # NumPy tests the narrow types one element at a time, which is slower than widening them.
     wide = np.empty(min(values.size, _PIECE), np.float32) if values.itemsize < 4 else None
+    finite = np.empty(min(values.size, _PIECE), bool)
     count = 0
     for start in range(0, values.size, _PIECE):
         piece = values[start : start + _PIECE]
         if wide is not None:
             mxstore.copy(wide[: piece.size], piece)
             piece = wide[: piece.size]
-        count += piece.size - int(np.count_nonzero(np.isfinite(piece)))
+        count += piece.size - int(np.count_nonzero(np.isfinite(piece, out=finite[: piece.size])))
     return count

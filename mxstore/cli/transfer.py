@@ -24,6 +24,7 @@ from mxstore.formats.atomic import check_writable
 from mxstore.formats.files import files_of, open_checkpoint, read_tensors, write_tensors
 from mxstore.formats.pieces import Progress
 from mxstore.formats.sources import Request
+from mxstore.profiler.reports.terminal import print_report
 from mxstore.sizes import format_size, parse_size
 from mxstore.wording import counted
 
@@ -73,7 +74,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     if options.max_shard_size is not None and options.out is None:
         raise UsageError("--max-shard-size needs --out, with a name that ends in .index.json")
-    round_trip(options.file, options.to, options.dtype, options.out, options.max_shard_size)
+    with mxstore.profile() as profile:
+        round_trip(options.file, options.to, options.dtype, options.out, options.max_shard_size)
+    show_profile(profile)
+
+
+def show_profile(profile: mxstore.Profile) -> None:
+    say("")
+    print_report([profile.recording])
 
 
 def round_trip(
@@ -145,7 +153,8 @@ def _check_output(
     """Fails now if the path is unwritable, or its format cannot hold the tensors or metadata."""
     check_writable(out)
     sample = {name: mxstore.empty(0, dtype) for name, dtype in dtypes.items()}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The real write gives them.
         trial = os.path.join(folder, os.path.basename(out))
         write_tensors(trial, sample, metadata=metadata, max_shard_size=max_shard_size)
 

@@ -111,11 +111,6 @@ def write_tensors(
     """`save`, calling `progress(done_bytes, total_bytes)` on this thread, from 0 to the total."""
     name = os.fsdecode(path)
     stem, extension = _split(name)
-    if extension in _FOREIGN_EXTENSIONS:
-        raise ValueError(
-            f"{extension} names a format that mxstore does not write: "
-            "use .safetensors, .npz or .npy"
-        )
     if extension == ".npy" and not isinstance(tensors, Mapping):
         tensors = {stem: tensors}
     named, notes, progress = _as_tensors(tensors), _as_metadata(metadata), progress or _ignore
@@ -135,6 +130,11 @@ def write_tensors(
         with replacing(name) as file:
             file.write(header)
             write_entries(file, entries, named, progress)
+    if extension in _FOREIGN_EXTENSIONS:
+        warnings.warn(
+            f"{name!r} holds safetensors, which programs that read {extension} files may not open",
+            stacklevel=3,
+        )
     if rival := folders.rival_of(name):
         warnings.warn(
             f"{rival} lies beside {name!r}, and a program that is given the folder "

@@ -167,9 +167,9 @@ def test_the_report_gives_each_stage_and_each_device(command, tmp_path):
     for stage, size in [("read", 8), ("to interpreter:0", 8), ("to host", 4), ("write", 4)]:
         assert cells[stage][0] == f"{size}.0 MiB"
         assert re.fullmatch(r"[\d.]+ .iB/s", cells[stage][2])
-    assert result.stdout.splitlines()[-1].split()[0] == "interpreter:0"  # No profile follows.
-    # Two tensors read, and two brought back.
-    assert cells["host"][:4] == ["4", "8.0 MiB", "4.0 MiB", "0 B"]
+    assert "mxstore/formats/reader.py" in result.stdout  # The profile follows.
+    # Each tensor is read, brought back, and checked in two buffers. One array tests NumPy's hook.
+    assert cells["host"][:4] == ["9", "8.0 MiB", "4.0 MiB", "0 B"]
     assert cells["interpreter:0"][:4] == ["2", "4.0 MiB", "2.0 MiB", "0 B"]
 
 
@@ -196,7 +196,6 @@ def test_the_host_never_holds_much_more_than_the_file(cli, device, cast):
         (["in.safetensors", "--out", "absent/out"], 1, "absent/out: No such file"),
         (["in.safetensors", "--out", "."], 1, "Is a directory"),
         (["in.safetensors", "--out", "out.npy"], 1, "holds one array, not 6"),
-        (["in.safetensors", "--out", "out.onnx"], 1, ".onnx names a format"),
         (
             ["in.safetensors", "--dtype", "bfloat16", "--out", "out.npz"],
             1,

@@ -105,8 +105,6 @@ ONES = np.ones(2)
         ("x.npz", {"a": ONES, "a.npy": ONES}, None, ValueError, "NumPy would read 'a'"),
         ("x.npz", {}, {"note": "n" * 65536}, ValueError, "has room for 65,535"),
         ("x.index.json", {"a": ONES, "z": ONES.astype("c16")}, None, TypeError, "complex128"),
-        ("x.pt", {"a": ONES}, None, ValueError, r"\.pt names a format that mxstore does not"),
-        ("x.ONNX", {"a": ONES}, None, ValueError, r"\.onnx names a format"),
         ("x.index.json", ONES, None, TypeError, "takes a dict"),
     ],
 )
@@ -114,6 +112,13 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path, name, tensors, metadata,
     with pytest.raises(error, match=cause):
         mxs.save(tmp_path / name, tensors, metadata=metadata)
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize("name", ["x.pt", "x.ONNX"])
+def test_another_formats_extension_gets_safetensors_and_a_warning(tmp_path, name):
+    with pytest.warns(UserWarning, match="holds safetensors"):
+        mxs.save(tmp_path / name, {"a": ONES})
+    assert np.array_equal(safetensors.numpy.load_file(tmp_path / name)["a"], ONES)
 
 
 @pytest.mark.parametrize("name", READERS)
