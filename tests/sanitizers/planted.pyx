@@ -36,7 +36,7 @@ def miscount_dirty_bytes(PoolAllocator pool, size_t error):
 
 def audit_with_less_scratch(PreparedCopy copy, size_t divisor):
     copy.plan.scratch_nbytes //= divisor
-    audit_plan(&copy.plan)
+    audit_plan(copy.plan)
 
 
 def count_on_two_threads(bint locks):
