@@ -7,6 +7,7 @@ from libc.string cimport memcmp, memcpy, memset
 from mxstore.kernels.conversions cimport Conversion
 from mxstore.kernels.permute cimport (
     CACHE_TO_CACHE,
+    LINE,
     MAX_RANK,
     MEMORY_TO_CACHE,
     MEMORY_TO_MEMORY,
@@ -22,7 +23,6 @@ from mxstore.system.bits cimport trailing_zeros
 from mxstore.system.cpu cimport prefetch
 
 cdef enum:
-    LINE = 64
     ROWS_AHEAD = 4
     SHORT_RUN = 4096  # Bytes. The hardware prefetches longer ones.
 

@@ -6,6 +6,7 @@ from mxstore.kernels.dispatch cimport Kernels
 
 cdef enum:
     MAX_RANK = 64
+    LINE = 64  # Bytes in a cache line.
 
 
 cdef struct Side:

@@ -8,7 +8,6 @@ from mxstore.system.cpu cimport prefetch_for_later
 
 cdef enum:
     WORTH_A_CALL = 8  # A side shorter than this is better looped over from outside.
-    LINE = 64
     FEW_RUNS = 5
     LEAD = 2048       # Bytes of small planes that are asked for ahead.
 

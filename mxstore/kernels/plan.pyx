@@ -1,11 +1,10 @@
 """Turns shapes and strides into cache-sized blocks."""
 
-from mxstore.kernels.permute cimport magnitude
+from mxstore.kernels.permute cimport LINE, magnitude
 from mxstore.system.bits cimport round_up
 from mxstore.system.cpu cimport last_level_cache
 
 cdef enum:
-    LINE = 64
     DST_RUN = 1024     # Bytes that a block should write in a row...
     SRC_RUN = 1024     # ...and read in a row.
     BLOCK_MIN = 32768  # Bytes. Up to this, a whole copy is one block.
@@ -145,7 +144,7 @@ cdef bint lengthen(Axis* axis, size_t* run, size_t wanted, size_t width) noexcep
     if extent < axis.length:
         # In even parts, so that no block is a sliver, and each a whole number of cache lines.
         extent = pieces_of(axis.length, pieces_of(axis.length, extent))
-        extent = round_up(extent, LINE // min(run[0] * width & -(run[0] * width), <size_t>LINE))
+        extent = to_whole_lines(extent, run[0] * width)
     axis.extent = max(axis.extent, min(extent, axis.length))
     run[0] *= axis.extent
     return axis.extent == axis.length and run[0] < wanted
@@ -164,6 +163,11 @@ cdef int next_in_source(const Plan* plan, size_t passed) noexcept nogil:
 
 cdef inline size_t pieces_of(size_t length, size_t piece) noexcept nogil:
     return (length + piece - 1) // piece
+
+
+cdef inline size_t to_whole_lines(size_t count, size_t nbytes) noexcept nogil:
+    """Rounds up a count of things of `nbytes` each, so that together they fill whole lines."""
+    return round_up(count, LINE // min(nbytes & -nbytes, <size_t>LINE))
 
 
 # What is done with a block
@@ -270,7 +274,7 @@ cdef void size_strips(Plan* plan) noexcept nogil:
         if plan.pack_order[place] >= plan.run_axes:
             axis.strip = pieces_of(STRIP, nbytes)
             if read < LINE:
-                axis.strip = round_up(axis.strip, LINE // min(read & -read, <size_t>LINE))
+                axis.strip = to_whole_lines(axis.strip, read)
             if 2 * axis.strip > axis.extent:
                 axis.strip = axis.extent
             nbytes *= axis.strip
