@@ -64,8 +64,8 @@ def save(
     One that ends in .index.json gets the index of shards that are written beside it, each with at
     most `max_shard_size` bytes of tensors (by default "5GB") or with one that is larger. What was
     there is replaced at once or not at all. Raises TypeError or ValueError, before anything is
-    written, for what the format cannot hold or another format's extension, such as .pt; and
-    OSError.
+    written, for what the format cannot hold, and OSError. Warns of another format's extension,
+    such as .pt.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
