@@ -1,7 +1,7 @@
 # What blocks.pyx relies on in a plan. A checked build verifies it. AddressSanitizer alone would not
 # see one part of the scratch run into the next, or into another thread's.
 
-from mxstore.kernels.permute cimport MAX_RANK
+from mxstore.kernels.permute cimport LINE, MAX_RANK
 from mxstore.kernels.plan cimport CHUNK, DST, SCALE, SRC, Axis, Plan
 from mxstore.system.checks cimport CHECKED, check
 
@@ -12,7 +12,7 @@ cdef inline void audit_plan(const Plan* plan) noexcept nogil:
     cdef size_t nbytes = plan.widths[DST], reach = plan.widths[DST], blocks = 1
     cdef const Axis* axis
     cdef int index
-    check(1 <= plan.run_axes <= plan.rank <= MAX_RANK, "a run is made of the plan's axes")
+    check(1 <= plan.rank <= MAX_RANK, "the plan has room for its axes")
     for index in range(plan.rank):
         axis = &plan.axes[index]
         check(1 <= axis.extent <= axis.length, "a block lies within its axis")
@@ -22,10 +22,23 @@ cdef inline void audit_plan(const Plan* plan) noexcept nogil:
         blocks *= (axis.length + axis.extent - 1) // axis.extent
     check(nbytes == plan.nbytes, "the axes cover the destination")
     check(blocks == plan.blocks, "the blocks cover the axes")
+    if plan.band_axis != 0:
+        audit_bands(plan)
+        return
+    check(1 <= plan.run_axes <= plan.rank, "a run is made of the plan's axes")
     if plan.permutes_directly:
         check(plan.conversion.count == 0, "a direct permutation converts nothing")
     else:
         audit_scratch(plan)
+
+
+cdef inline void audit_bands(const Plan* plan) noexcept nogil:
+    cdef int index
+    check(0 < plan.band_axis < plan.rank, "bands run along one of the plan's axes")
+    check(plan.streams and plan.conversion.count == 0, "bands stream, and convert nothing")
+    for index in range(1, plan.rank):
+        check(index == plan.band_axis or plan.axes[index].extent == 1, "a block is in one plane")
+    check(plan.axes[plan.band_axis].extent * LINE <= plan.scratch_nbytes, "each row carries a line")
 
 
 cdef inline void audit_scratch(const Plan* plan) noexcept nogil:

@@ -41,6 +41,9 @@ cdef void run_blocks(void* context, size_t seat, size_t begin, size_t end) noexc
     previous.starts[SCALE] = previous.starts[OFFSET] = NULL
     for index in range(begin, end):
         locate(plan, index, &block)
+        if plan.band_axis != 0:
+            stream_bands(plan, &block, scratch)
+            continue
         if plan.permutes_directly:
             gather(plan, &block, SRC, NULL)
             continue
@@ -79,6 +82,18 @@ cdef inline void locate(const Plan* plan, size_t index, Block* block) noexcept n
         block.extents[place] = min(axis.extent, axis.length - first)
         for operand in range(plan.operands):
             block.starts[operand] += <ptrdiff_t>first * axis.strides[operand]
+
+
+cdef inline void stream_bands(const Plan* plan, const Block* block, char* scratch) noexcept nogil:
+    plan.kernels.bands[trailing_zeros(plan.widths[DST])](
+        block.starts[DST],
+        plan.axes[plan.band_axis].strides[DST],
+        block.starts[SRC],
+        plan.axes[0].strides[SRC],
+        block.extents[plan.band_axis],
+        block.extents[0],
+        scratch,
+    )
 
 
 cdef void gather(const Plan* plan, const Block* block, int operand, char* stage) noexcept nogil:

@@ -21,12 +21,16 @@ cdef extern from "mxstore/kernels/simd/kernels.h" nogil:
     ctypedef void (*PlaneKernel "mx_transpose_kernel")(
         char*, ptrdiff_t, const char*, ptrdiff_t, size_t, size_t
     ) noexcept nogil
+    ctypedef void (*BandsKernel "mx_bands_kernel")(
+        char*, ptrdiff_t, const char*, ptrdiff_t, size_t, size_t, char*
+    ) noexcept nogil
 
     ctypedef struct Kernels "mx_kernels":
         const char* name
         PlaneKernel pieces
         PlaneKernel[5] transpose
         PlaneKernel transpose_pixels
+        BandsKernel[5] bands
         RunKernel[5] swap
         RunKernel[15][15] cast
         RunKernel round_to_odd

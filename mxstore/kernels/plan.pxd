@@ -4,6 +4,8 @@
 # then converted and written out. Where one of the two halves would do nothing, it is left out.
 # Where the permutation would read the source in small scattered parts, the block is packed first,
 # and then goes through the stage in strips, which stay in the first-level cache.
+#
+# A large transpose takes none of these steps if the kernels can stream it in bands (simd/bands.h).
 
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uint8_t
@@ -43,16 +45,19 @@ cdef struct Plan:
     size_t nbytes               # Written.
     size_t blocks
     uint8_t[MAX_RANK] block_order  # The axes, from the one along which blocks follow each other.
+    bint streams
+    size_t scratch_nbytes       # For each thread.
+    char* scratch
+    int band_axis               # If it streams in bands, the source's contiguous axis. Else 0.
+
+    # Planned, unless it streams in bands
     int run_axes                # How many of the first axes make up one run of the destination.
     bint permutes_directly      # Straight into the destination.
     bint stages                 # The source. A scale and an offset are always staged.
     bint packs                  # The source goes by way of a pack, mostly as it lies.
     uint8_t[MAX_RANK] pack_order   # The axes, from the fastest in the pack.
     size_t pack_at
-    bint streams
     size_t[OPERANDS] stage_at   # Offsets into the scratch.
-    size_t scratch_nbytes       # For each thread.
-    char* scratch
 
     # Given, and after planning by rising stride in the destination. They come last, so that a
     # plan can be kept without those that it does not use.

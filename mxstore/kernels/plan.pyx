@@ -1,7 +1,7 @@
 """Turns shapes and strides into cache-sized blocks."""
 
 from mxstore.kernels.permute cimport LINE, magnitude
-from mxstore.system.bits cimport round_up
+from mxstore.system.bits cimport round_up, trailing_zeros
 from mxstore.system.cpu cimport last_level_cache
 
 cdef enum:
@@ -13,10 +13,21 @@ cdef enum:
     STRIP = 16384      # Bytes, which the first-level cache holds beside what they are made from.
     ALIASING = 512     # Rows that are a multiple of this apart crowd into a few sets of the cache.
     LONG_RUN = 512     # From this many bytes, a run needs no stage to be written efficiently.
+    BANDED_PLANE_MIN = 8192  # Bytes. Smaller planes go faster several at a time, through a stage.
+    BAND_RUN = 4096    # Bytes that a band reads from each of its rows...
+    BAND_ROWS = 1024   # ...unless that writes to more rows than this, which the TLB has to hold.
+    RAGGED_BANDS_RUN = 8192  # For DST_RUN, where both ends of each run go through the cache.
 
 # Past this, what is written would push itself out of the cache before anyone read it. Large
 # servers report a cache that no one core can use.
 cdef size_t stream_min = min(last_level_cache(), <size_t>32 << 20) // 2
+
+
+def stream_from(size_t nbytes):
+    """Sets the size from which copies stream, for tests, and returns what it was."""
+    global stream_min
+    before, stream_min = stream_min, nbytes
+    return before
 
 
 cdef bint make_plan(Plan* plan) noexcept nogil:
@@ -24,9 +35,13 @@ cdef bint make_plan(Plan* plan) noexcept nogil:
     if not is_one_to_one(plan):
         return False
     fuse_axes(plan)
+    plan.band_axis = find_band_axis(plan)
+    if plan.band_axis != 0:
+        plan_bands(plan)
+        return True
     size_blocks(plan)
     choose_route(plan)
-    order_blocks(plan)
+    order_blocks(plan, by_source=plan.streams and plan.stages)
     order_pack(plan)
     size_strips(plan)
     lay_out_stages(plan)
@@ -92,6 +107,52 @@ cdef inline bint continues(const Axis* inner, const Axis* outer, int operand) no
     return outer.strides[operand] == inner.strides[operand] * <ptrdiff_t>inner.length
 
 
+# Bands
+
+cdef int find_band_axis(const Plan* plan) noexcept nogil:
+    """The source's contiguous axis, if its plane with the destination's is worth streaming."""
+    cdef size_t width = plan.widths[DST]
+    if plan.nbytes < stream_min or plan.conversion.count != 0:
+        return 0
+    cdef int fastest = next_in_source(plan, 0)
+    if (
+        plan.kernels.bands[trailing_zeros(width)] == NULL
+        or fastest <= 0
+        or plan.axes[0].strides[DST] != <ptrdiff_t>width
+        or plan.axes[fastest].strides[SRC] != <ptrdiff_t>width
+    ):
+        return 0
+    cdef size_t run = plan.axes[0].length * width, rows = plan.axes[fastest].length
+    if rows * width < LINE or rows * run < BANDED_PLANE_MIN:
+        return 0
+    return fastest if run >= LONG_RUN or has_whole_lines(plan) else 0
+
+
+cdef bint has_whole_lines(const Plan* plan) noexcept nogil:
+    """Whether each row of the destination starts and ends on a cache line."""
+    cdef size_t places = <size_t>plan.bases[DST] | plan.axes[0].length * plan.widths[DST]
+    cdef int index
+    for index in range(1, plan.rank):
+        places |= plan.axes[index].strides[DST]
+    return places % LINE == 0
+
+
+cdef void plan_bands(Plan* plan) noexcept nogil:
+    """A block is part of one plane. It need not fit in the cache, since nothing is read twice."""
+    cdef size_t width = plan.widths[DST]
+    cdef size_t dst_run = DST_RUN if has_whole_lines(plan) else RAGGED_BANDS_RUN
+    cdef Axis* rows = &plan.axes[plan.band_axis]
+    cdef int index
+    for index in range(plan.rank):
+        plan.axes[index].extent = 1
+    plan.axes[0].extent = even_extent(plan.axes[0].length, dst_run // width, width)
+    rows.extent = even_extent(rows.length, min(BAND_RUN // width, <size_t>BAND_ROWS), width)
+    count_blocks(plan)
+    order_blocks(plan, by_source=True)
+    plan.streams = True
+    plan.scratch_nbytes = rows.extent * LINE
+
+
 # Blocks
 
 cdef void size_blocks(Plan* plan) noexcept nogil:
@@ -100,8 +161,8 @@ cdef void size_blocks(Plan* plan) noexcept nogil:
     cdef size_t dst_run = DST_RUN // plan.widths[DST], src_run = SRC_RUN // plan.widths[SRC]
     cdef size_t most = STREAMED_BLOCK_MAX if plan.nbytes >= stream_min else BLOCK_MAX
     cdef int index
-    plan.blocks = 1
     if elements * staged_width <= BLOCK_MIN:
+        plan.blocks = 1
         for index in range(plan.rank):
             plan.axes[index].extent = plan.axes[index].length
         return
@@ -113,6 +174,12 @@ cdef void size_blocks(Plan* plan) noexcept nogil:
             dst_run //= 2
         else:
             src_run //= 2
+    count_blocks(plan)
+
+
+cdef void count_blocks(Plan* plan) noexcept nogil:
+    cdef int index
+    plan.blocks = 1
     for index in range(plan.rank):
         plan.blocks *= pieces_of(plan.axes[index].length, plan.axes[index].extent)
 
@@ -140,14 +207,17 @@ cdef size_t cover(Plan* plan, size_t dst_run, size_t src_run) noexcept nogil:
 
 cdef bint lengthen(Axis* axis, size_t* run, size_t wanted, size_t width) noexcept nogil:
     """Extends a run along `axis`. Returns whether it has to go on into the next."""
-    cdef size_t extent = pieces_of(wanted, run[0])
-    if extent < axis.length:
-        # In even parts, so that no block is a sliver, and each a whole number of cache lines.
-        extent = pieces_of(axis.length, pieces_of(axis.length, extent))
-        extent = to_whole_lines(extent, run[0] * width)
-    axis.extent = max(axis.extent, min(extent, axis.length))
+    cdef size_t extent = even_extent(axis.length, pieces_of(wanted, run[0]), run[0] * width)
+    axis.extent = max(axis.extent, extent)
     run[0] *= axis.extent
     return axis.extent == axis.length and run[0] < wanted
+
+
+cdef inline size_t even_extent(size_t length, size_t wanted, size_t nbytes) noexcept nogil:
+    """Cuts things of `nbytes` each in even parts of whole lines, so that no block is a sliver."""
+    if wanted >= length:
+        return length
+    return min(to_whole_lines(pieces_of(length, pieces_of(length, wanted)), nbytes), length)
 
 
 cdef int next_in_source(const Plan* plan, size_t passed) noexcept nogil:
@@ -199,9 +269,8 @@ cdef void choose_route(Plan* plan) noexcept nogil:
         plan.run_axes = 1
 
 
-cdef void order_blocks(Plan* plan) noexcept nogil:
+cdef void order_blocks(Plan* plan, bint by_source) noexcept nogil:
     """Streamed writes cost the same in any order, but reads are faster in the source's."""
-    cdef bint by_source = plan.streams and plan.stages
     cdef int index, place
     cdef size_t stride
     for index in range(plan.rank):

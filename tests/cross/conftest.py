@@ -24,6 +24,7 @@ KERNELS = [
     "affine32",
     "affine64",
     "stream",
+    "bands",
 ]
 
 

@@ -10,7 +10,7 @@
 
 extern const mx_kernels mx_kernels_tested;
 
-enum { PIECES, TRANSPOSE, PIXELS, SWAP, CAST, ROUND_TO_ODD, AFFINE32, AFFINE64, STREAM };
+enum { PIECES, TRANSPOSE, PIXELS, SWAP, CAST, ROUND_TO_ODD, AFFINE32, AFFINE64, STREAM, BANDS };
 
 struct request {
     int64_t kernel, row, column;     /* Which member of the table, and its indices. */
@@ -39,6 +39,10 @@ static void run(const mx_kernels *table, struct request call, char *memory) {
     case AFFINE32: return table->affine32(dst, src, scale, offset, count);
     case AFFINE64: return table->affine64(dst, src, scale, offset, count);
     case STREAM: table->stream(dst, src, count); return table->fence();
+    case BANDS: /* The scale's place is that of the carried lines. */
+        table->bands[call.row](dst, call.dst_stride, src, call.src_stride, count, call.second_count,
+                               memory + call.scale);
+        return table->fence();
     default: abort();
     }
 }

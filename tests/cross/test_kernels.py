@@ -69,6 +69,24 @@ def test_channels_go_to_planar_and_back(run_kernel, width):
         check_transpose(run_kernel, width, (pixels, channels), pixel, plane)
 
 
+@pytest.mark.parametrize("driver_command", ["emulated-avx512"], indirect=True)
+@pytest.mark.parametrize("width", WIDTHS)
+def test_bands_stream_to_rows_that_start_anywhere_in_a_line(run_kernel, width):
+    side = 64 // width
+    shapes = itertools.product([side - 1, side, 2 * side + 1], [side - 1, side, 3 * side + 2])
+    for (rows, columns), start, padding in itertools.product(shapes, [0, 1, 16, 63], [0, 1, 64]):
+        strides = (columns * width + 63) // 64 * 64 + padding, rows * width + padding
+        src_at = start + rows * strides[0] + MARGIN
+        carried_at = src_at + columns * strides[1] + MARGIN
+        memory = random_array(carried_at + rows * 64 + MARGIN, "u1", start)
+        call = {"indices": (WIDTHS.index(width), 0), "strides": strides}
+        actual = run_kernel("bands", memory, (start, src_at, carried_at), (rows, columns), **call)
+        src = np.ndarray((rows, columns), f"V{width}", memory, src_at, (width, strides[1]))
+        np.ndarray(src.shape, src.dtype, memory, start, (strides[0], width))[...] = src
+        memory[carried_at:-MARGIN] = actual[carried_at:-MARGIN]
+        assert np.array_equal(actual, memory), (rows, columns, start, padding)
+
+
 def test_pieces_of_any_size_move_at_any_step(run_kernel):
     for size, count in itertools.product([*range(1, 67), 127, 128, 129, 1024, 1025], [1, 131]):
         for steps in [(size, -size), (size, 0), (size, 2 * size), (size + 3, size + 1)]:

@@ -7,6 +7,7 @@ from copy_reference import random_array
 
 import mxstore as mxs
 from mxstore.kernels.dispatch import LEVELS, cap_simd_level, simd_level
+from mxstore.kernels.plan import stream_from
 
 
 @pytest.fixture(params=LEVELS, scope="module")
@@ -27,6 +28,20 @@ def threads(request):
     mxs.set_num_threads(request.param)
     yield
     mxs.set_num_threads(before)
+
+
+@pytest.fixture
+def streamed():
+    """Copies of any size take the routes of those that are too large for the cache."""
+    before = stream_from(0)
+    yield
+    stream_from(before)
+
+
+@pytest.fixture(params=["cached", "streamed"])
+def either_route(request):
+    if request.param == "streamed":
+        request.getfixturevalue("streamed")
 
 
 def fenced_memory(nbytes):

@@ -58,6 +58,7 @@ def twin(view, memory):
 
 
 @pairs
+@pytest.mark.usefixtures("either_route")
 def test_any_strides_give_numpys_result_and_touch_no_other_byte(dst_type, src_type):
     for seed in range(150):
         rng = random.Random(f"{np.dtype(dst_type)} {np.dtype(src_type)} {seed}")
@@ -111,6 +112,7 @@ def test_extreme_ranks_and_empty_arrays_copy(shape):
 
 
 @pairs
+@pytest.mark.usefixtures("either_route")
 def test_nothing_is_read_or_written_past_either_end(fenced_pair, dst_type, src_type):
     for seed in range(60):
         rng = random.Random(seed)

@@ -1,4 +1,4 @@
-"""The layouts that have routes of their own: tiles, channels, short runs, stages and streaming."""
+"""The layouts that have routes of their own: tiles, channels, short runs, stages and bands."""
 
 import itertools
 import math
@@ -75,9 +75,28 @@ def test_matrices_transpose_at_every_size_around_a_tile(check_fenced, dtype):
 
 @widths
 @pytest.mark.parametrize("shape", [(512, 512), (511, 513), (1024, 64), (19, 4099), (4099, 19)])
-def test_matrices_of_many_blocks_transpose(check_fenced, threads, dtype, shape):
+def test_matrices_of_many_blocks_transpose(check_fenced, threads, either_route, dtype, shape):
     src = np.empty(shape, dtype).T
     check_fenced(dense(src), src)
+
+
+@widths
+def test_streamed_planes_transpose_into_rows_of_any_alignment(
+    check_fenced, threads, streamed, dtype
+):
+    rng, width = random.Random(dtype), np.dtype(dtype).itemsize
+    for _ in range(30):
+        read, written = rng.choice(
+            [(64, 9000), (192, 2112), (1000, 1024), (4300, 64), (4300, 600), (150, 17_000)]
+        )
+        rows, columns = (nbytes // width + rng.choice([0, 0, 1, 3]) for nbytes in (read, written))
+        planes = np.empty((2, columns, rows + rng.choice([0, 5])), dtype)[..., :rows]
+        src = rng.choice([planes, planes[:, ::-1], np.broadcast_to(planes[:, :1], planes.shape)])
+        src = src.transpose(rng.choice([(0, 2, 1), (2, 0, 1)]))
+        row = columns * width + rng.choice([0, 1, -columns * width % 64])
+        memory = np.empty(2 * rows * row, "u1")
+        dst = np.ndarray(src.shape, dtype, memory, 0, (src.shape[1] * row, row, width))
+        check_fenced(dst, src)
 
 
 @pytest.mark.parametrize(("dst_type", "src_type"), [("u1", "u1"), ("u2", "u2"), ("f4", "i2")])

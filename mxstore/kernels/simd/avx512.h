@@ -26,3 +26,15 @@ INLINE void store_past_cache(char *aligned, vector value) {
 INLINE vector pick(vector bytes, vector indices) {
     return (vector)_mm512_shuffle_epi8((__m512i)bytes, (__m512i)indices);
 }
+
+/* The last `count` bytes of `first`, fewer than 64, and then the start of `second`. */
+INLINE vector window(vector first, vector second, size_t count) {
+    const __m512i words = _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0);
+    const __m512i later = _mm512_add_epi32(words, _mm512_set1_epi32(16 - (int)(count / 4)));
+    const __m512i high = _mm512_permutex2var_epi32((__m512i)first, later, (__m512i)second);
+    const __m512i earlier = _mm512_sub_epi32(later, _mm512_set1_epi32(1));
+    const __m512i low = _mm512_permutex2var_epi32((__m512i)first, earlier, (__m512i)second);
+    const int bits = (int)(count % 4 * 8);
+    return (vector)_mm512_or_si512(_mm512_sllv_epi32(high, _mm512_set1_epi32(bits)),
+                                   _mm512_srlv_epi32(low, _mm512_set1_epi32(32 - bits)));
+}

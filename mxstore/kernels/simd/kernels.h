@@ -22,12 +22,16 @@ typedef void (*mx_pieces_kernel)(char *dst, ptrdiff_t dst_step, const char *src,
 /* dst[row][column] = src[column][row], where the strides are those of the first index. */
 typedef void (*mx_transpose_kernel)(char *dst, ptrdiff_t dst_stride, const char *src,
                                     ptrdiff_t src_stride, size_t rows, size_t columns);
+/* The same past the cache. `carried` is scratch: a cache line for each row. */
+typedef void (*mx_bands_kernel)(char *dst, ptrdiff_t dst_stride, const char *src,
+                                ptrdiff_t src_stride, size_t rows, size_t columns, char *carried);
 
 typedef struct {
     const char *name;
     mx_pieces_kernel pieces;
     mx_transpose_kernel transpose[MX_WIDTHS];
     mx_transpose_kernel transpose_pixels; /* Elements of 3 bytes. */
+    mx_bands_kernel bands[MX_WIDTHS]; /* NULL where a vector is less than a cache line. */
     mx_run_kernel swap[MX_WIDTHS]; /* Byte order, for widths 2 to 8. */
     /* From, to: among C's own types, and between float32 and the narrower floats. Else NULL. */
     mx_run_kernel cast[MX_TYPES][MX_TYPES];

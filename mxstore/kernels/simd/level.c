@@ -6,6 +6,9 @@
 #include "channels.h"
 #include "pieces.h"
 #include "transposes.h"
+#if VECTOR == LINE
+#include "bands.h"
+#endif
 
 #define JOINED(prefix, level) prefix##level
 #define TABLE(level) JOINED(mx_kernels_, level)
@@ -17,6 +20,9 @@ const mx_kernels TABLE(MX_LEVEL) = {
     .pieces = pieces,
     .transpose = {transpose_1, transpose_2, transpose_4, transpose_8, transpose_16},
     .transpose_pixels = transpose_pixels,
+#if VECTOR == LINE
+    .bands = {bands_1, bands_2, bands_4, bands_8, bands_16},
+#endif
     .swap = {NULL, swap_2, swap_4, swap_8, NULL},
     .cast = {EACH_SOURCE(PLAIN_ENTRIES) NARROW_ENTRIES(FLOAT16) NARROW_ENTRIES(BFLOAT16)
                  NARROW_ENTRIES(FLOAT8_E4M3FN) NARROW_ENTRIES(FLOAT8_E5M2)},

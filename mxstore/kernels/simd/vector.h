@@ -5,7 +5,9 @@
  *   load_lanes, store_lanes  each lane at its own address, `lane_stride` apart
  *   store_past_cache         to an aligned address
  *   zip                      alternates elements of `width` bytes from two vectors
- *   pick                     takes the bytes that `indices` name, and zero for a negative one */
+ *   pick                     takes the bytes that `indices` name, and zero for a negative one
+ *
+ * A level whose vector is a cache line also has `window`, which does cross lanes. */
 #ifndef MXSTORE_VECTOR_H
 #define MXSTORE_VECTOR_H
 
