@@ -75,7 +75,11 @@ class Driver:
 
     @property
     def pinned_bytes(self):
-        return sum(size for size, _, gpu in self.blocks.values() if gpu is None)
+        return sum(size for size, _, gpu in self.blocks_now().values() if gpu is None)
+
+    def blocks_now(self):
+        """A copy to loop over: a finalizer may allocate or free in the middle, lock or no lock."""
+        return self.blocks.copy()
 
     def array_at(self, ptr, shape, strides=None, itemsize=1):
         strides = strides or (itemsize,)
@@ -87,8 +91,8 @@ class Driver:
         return np.ndarray(shape, f"V{itemsize}", memory, ptr - start, strides)
 
     def block_at(self, ptr):
-        starts = (start for start, (size, *_) in self.blocks.items() if 0 <= ptr - start < size)
-        return next(starts, None)
+        blocks = self.blocks_now().items()
+        return next((start for start, (size, *_) in blocks if 0 <= ptr - start < size), None)
 
     def drain(self, stream, until=None):
         queue = self.streams[stream]
@@ -110,7 +114,7 @@ class Driver:
         return ptr
 
     def free_bytes(self):
-        sizes = [size for size, _, gpu in self.blocks.values() if gpu == self.contexts[-1]]
+        sizes = [size for size, _, gpu in self.blocks_now().values() if gpu == self.contexts[-1]]
         return CAPACITY - sum(sizes)
 
     def cuInit(self, flags):
