@@ -8,9 +8,9 @@ import time
 PATIENCE_SECONDS = 120  # Only a failing test waits this long.
 
 
-def eventually(condition, patience=PATIENCE_SECONDS, pause=0.001):
+def eventually(condition, patience=None, pause=0.001):
     """Polls until `condition()` holds. One that is costly to ask wants a longer `pause`."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + (PATIENCE_SECONDS if patience is None else patience)
     while not condition():
         if time.monotonic() > deadline:
             return False
