@@ -20,6 +20,7 @@ from mxstore.tensors.convert import astensor
 from mxstore.tensors.layouts import dense_strides
 from mxstore.tensors.storage import Storage, alloc
 from mxstore.tensors.tensor import Tensor, copy_tensor
+from mxstore.tracebacks import release_frames
 
 VERSION = 1
 MAX_KEPT_ALIGNMENT = 4096  # A borrowed block's alignment is only that of its address.
@@ -76,7 +77,12 @@ def _kept(storage: Storage) -> int:
 
 def _filled(content: Tensor, device: Device, alignment: int) -> Storage:
     storage = alloc(content.nbytes, device, alignment=alignment)
-    copy_tensor(astensor(storage), content)
+    try:
+        copy_tensor(astensor(storage), content)
+    except BaseException as error:
+        release_frames(error)
+        storage.free()
+        raise
     return storage
 
 

@@ -65,3 +65,16 @@ def test_adaptors_never_touch_memory_that_cannot_be_addressed(adaptor):
         device.allocators.register("top", 200, adaptor(device.allocators.get())),
     ):
         assert mxs.zeros(3, "i4", device).to("host").numpy().tolist() == [0, 0, 0]
+
+
+def test_a_traceback_can_show_variables_that_the_host_cannot_read(run_python):
+    output = run_python("""
+        import traceback, mxstore as mxs
+        from staged_device import StagedDevice
+        device = StagedDevice()
+        try:
+            device.stream().launch(print, reads=[mxs.empty(3, "f4", device)])
+        except mxs.DeviceError as error:
+            print(*traceback.TracebackException.from_exception(error, capture_locals=True).format())
+    """).stdout
+    assert "<float32[3] in memory that the host cannot read>" in output

@@ -112,7 +112,7 @@ def address_space(call: Call, device: mxs.Device) -> Trials:
         with limited(resource.RLIMIT_AS, mapped() + MIB // 2):
             for place, bits in itertools.product({device.name, "host"}, range(30, 17, -2)):
                 with contextlib.suppress(MemoryError):
-                    while place != "cuda:0":
+                    while mxs.device(place).addressable:
                         ballast.append(mxs.alloc(1 << bits, place))
         try:
             with limited(resource.RLIMIT_AS, mapped() + room):

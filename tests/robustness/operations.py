@@ -6,6 +6,7 @@ An operation must be repeatable, and must leave nothing behind however it ends.
 from __future__ import annotations
 
 import copy
+import functools
 import pickle
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
@@ -14,10 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from simulated_cuda import gpu
+from staged_device import StagedDevice, staged_platform
 
 import mxstore as mxs
 
-DEVICES = ("host", "interpreter", "shared", "cuda")
+DEVICES = ("host", "interpreter", "shared", "staged", "cuda")
 ADDRESSABLE = ("host", "interpreter", "shared")
 READABLE = ("host", "shared")
 FILES = ("x.safetensors", "x.npy", "x.npz", "x.safetensors.index.json")
@@ -25,11 +27,19 @@ LIMIT = 999_999_999
 ONES = np.ones(512, np.float32)
 
 
+@functools.cache
+def device_named(name: str) -> mxs.Device:
+    if name == "staged":
+        staged_platform()
+        return StagedDevice()
+    return gpu() if name == "cuda" else mxs.device(name)
+
+
 class Given:
     """What an operation starts from. Its numbers are exact in every float type."""
 
     def __init__(self, device: str, folder: Path, rows: int) -> None:
-        self.device = gpu() if device == "cuda" else mxs.device(device)
+        self.device = device_named(device)
         self.folder = folder
         self.array = (np.arange(rows * 512, dtype=np.float32) % 251).reshape(rows, 512)
         self.tensor = mxs.astensor(self.array).to(self.device, copy=True)

@@ -3,7 +3,7 @@
 import pytest
 
 
-@pytest.mark.parametrize("device", ["host", "interpreter", "shared", "cuda"])
+@pytest.mark.parametrize("device", ["host", "interpreter", "shared", "staged", "cuda"])
 def test_finalizers_may_use_mxstore_in_the_middle_of_every_operation(run_python, tmp_path, device):
     code = f"""
         import gc, threading, warnings
