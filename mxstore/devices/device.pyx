@@ -141,7 +141,7 @@ cdef Device find(str name):
                 made = default_factories[platform]()
                 if not isinstance(made, Device) or made.name != first_name(platform):
                     raise TypeError(f"{platform}'s factory made {made!r}, not its device 0")
-                permanent[platform] = permanent[f"{platform}:0"] = made
+                permanent[platform] = permanent[f"{platform}:0"] = living[made.name] = made
                 (<Device>made).lasting = True
             return permanent[platform]
         found = living.get(name)
@@ -156,11 +156,13 @@ cdef str first_name(str platform):
     return platform if platform in HOST_MEMORY else f"{platform}:0"
 
 
-def set_default_factory(str platform, factory):
-    """Says how to make `platform`'s device 0, in place of any that was made before."""
+def set_default_factories(dict factories):
+    """Says how to make each platform's device 0. Where that changes, the old one is forgotten."""
     with lock:
-        forget_platform(platform)
-        default_factories[platform] = factory
+        for platform in {*default_factories, *factories}:
+            if default_factories.get(platform) is not factories.get(platform):
+                forget_platform(platform)
+        default_factories.update(factories)
 
 
 def set_numbered_factory(str platform, factory):

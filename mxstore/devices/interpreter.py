@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from mxstore.allocators.pool import device_pool
-from mxstore.devices.device import Device, set_default_factory
+from mxstore.devices.device import Device
 from mxstore.devices.link import Link
 from mxstore.sizes import Size, parse_size
 
@@ -46,10 +46,7 @@ class InterpreterDevice(Device):
         super().__init__(PLATFORM, index, device_pool(f"{PLATFORM}:{index}", capacity))
 
 
-def _make_default() -> InterpreterDevice:
+def make_default() -> InterpreterDevice:
     default = InterpreterDevice.__new__(InterpreterDevice)
     default._open(parse_size(DEFAULT_MEMORY), 0)
     return default
-
-
-set_default_factory(PLATFORM, _make_default)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from mxstore.devices.device import Device, set_default_factory
+from mxstore.devices.device import Device, set_default_factories
 from mxstore.devices.discovery import load_platform
 from mxstore.kernels.engine import PreparedCopy
 from mxstore.registry import Registration, Registry, lock
@@ -50,15 +51,23 @@ class TransferManager(abc.ABC):
 
 
 class _Platform:
-    def __init__(self, factory: Callable[[], TransferManager]) -> None:
+    def __init__(
+        self, factory: Callable[[], TransferManager], device: Callable[[], Device] | None
+    ) -> None:
         self.factory = factory
+        self.device = device
         self.manager: TransferManager | None = None
 
     def __repr__(self) -> str:
         return repr(self.factory)
 
 
-_platforms: Registry[str, _Platform] = Registry("platform", on_change=ready.clear)
+def _follow_changes() -> None:
+    ready.clear()
+    set_default_factories({name: each.device for name, each in _platforms.items() if each.device})
+
+
+_platforms: Registry[str, _Platform] = Registry("platform", on_change=_follow_changes)
 
 
 def register(
@@ -70,7 +79,8 @@ def register(
 ) -> Registration:
     """Says how to make a platform's manager and, with `device`, its device 0, each on first use.
 
-    Raises ValueError on a duplicate, unless `replace`.
+    Raises ValueError on a duplicate, unless `replace`. Without `device`, a replacement keeps the
+    device 0 that there was.
     """
     if not isinstance(platform, str) or not platform:
         raise ValueError(f"a platform's name must be a non-empty str, got {platform!r}")
@@ -78,14 +88,16 @@ def register(
         raise TypeError(f"factory must be callable, got {factory!r}")
     if device is not None and not callable(device):
         raise TypeError(f"device must be callable, got {device!r}")
-    registration = _platforms.register(platform, _Platform(factory), replace=replace)
-    if device is not None:
-        set_default_factory(platform, device)
-    return registration
+    with lock:
+        if device is not None:
+            device = functools.cache(device)  # When a replacement is undone, the same one returns.
+        elif platform in registered():
+            device = _platforms.get(platform).device
+        return _platforms.register(platform, _Platform(factory, device), replace=replace)
 
 
 def unregister(platform: str) -> None:
-    """Removes a platform and its manager, or raises LookupError."""
+    """Removes a platform, its manager and the way to make its device 0, or raises LookupError."""
     _platforms.unregister(platform)
 
 

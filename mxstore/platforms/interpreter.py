@@ -1,6 +1,6 @@
 """The interpreter's transfer manager."""
 
-from mxstore.devices.interpreter import PLATFORM
+from mxstore.devices.interpreter import PLATFORM, make_default
 from mxstore.devices.managers import register
 from mxstore.platforms.generic import HOST_POINTER_SIZE, GenericTransferManager
 
@@ -10,4 +10,4 @@ class InterpreterTransferManager(GenericTransferManager):
         super().__init__(PLATFORM, HOST_POINTER_SIZE)
 
 
-register(PLATFORM, InterpreterTransferManager)
+register(PLATFORM, InterpreterTransferManager, device=make_default)

@@ -3,9 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from staged_device import DistantAllocator
 
 import mxstore as mxs
 from mxstore.allocators import SystemAllocator
+from mxstore.devices.device import living_devices
 from mxstore.platforms import (
     GenericTransferManager,
     InterpreterTransferManager,
@@ -42,6 +44,34 @@ def test_a_factory_that_fails_is_tried_again():
         with pytest.raises(TypeError, match="not a TransferManager"):
             transfer_manager("toy")
         assert transfer_manager("toy").pointer_size == 4
+
+
+def toy_manager():
+    return GenericTransferManager("toy", 8)
+
+
+def toy_device():
+    return mxs.Device("toy", 0, DistantAllocator("toy:0"), addressable=False)
+
+
+def test_a_platforms_device_goes_with_it():
+    register("toy", toy_manager, device=toy_device)
+    assert mxs.device("toy").name == "toy:0"
+    mxs.platforms.unregister("toy")
+    with pytest.raises(LookupError, match="unknown device 'toy'"):
+        mxs.device("toy")
+
+
+def test_undoing_a_replacement_brings_the_same_device_back():
+    with register("toy", toy_manager, device=toy_device):
+        first = mxs.device("toy")
+        with register("toy", toy_manager, replace=True):
+            assert mxs.device("toy") is first
+        with register("toy", toy_manager, device=toy_device, replace=True):
+            second = mxs.device("toy")
+            assert second is not first
+        assert mxs.device("toy") is mxs.device("toy:0") is first
+        assert first in living_devices() and second not in living_devices()
 
 
 def test_a_duplicate_names_the_earlier_factory():
