@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 NATIVE := $(shell find mxstore -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]') setup.py
 COMPILED := $(subst /,.,$(basename $(shell find mxstore -name '*.pyx')))
 
-.PHONY: build demo test test-interop test-cross test-cuda test-numpy lint bench clean
+.PHONY: build demo test test-interop test-cross test-numpy lint bench clean
 .PHONY: test-package test-pythons sanitize fuzz stress
 .PRECIOUS: $(VENV)/has-%
 
@@ -30,10 +30,6 @@ test-package: $(VENV)/has-package
 
 test-pythons: $(VENV)/has-package
 	$(BIN)/python tests/packaging/pythons.py $(ENDS)
-
-# In an environment of your own, which has this package, a GPU, PyTorch, CuPy and JAX.
-test-cuda:
-	MXSTORE_TEST_GPU=1 $(PYTHON) -m pytest -q tests/gpu tests/devices/test_contract.py $(ARGS)
 
 test-numpy: build $(VENV)/has-numpy-tests
 	PATH="$(abspath $(BIN)):$$PATH" python tests/numpy_suite.py

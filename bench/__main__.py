@@ -21,7 +21,6 @@ QUESTIONS = {
     "exchange": "exchange",
     "handoff": "handoff",
     "cluster": "cluster",
-    "cuda": "cuda",
     "vectorize": "vectorize",
     "startup": "startup",
     "growth": "growth",

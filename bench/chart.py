@@ -18,8 +18,6 @@ MOVES = {
     "8192 x 8192 transpose": ("matrix-8192", "over better"),
     "HWC frame to CHW": ("frame-to-chw", "over better"),
     "Load distilgpt2": ("load", "speed-up"),
-    "Load it to a GPU": ("load-distilgpt2", "over torch"),
-    "Upload 256 MiB to a GPU": ("upload", "over torch"),
 }
 OURS, THEIRS = "#1f6feb", "#b0b7c0"
 

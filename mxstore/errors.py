@@ -38,9 +38,5 @@ class FormatError(ValueError):
     """A file is not what it should be: truncated, foreign, inconsistent or too new."""
 
 
-class NoDeviceError(DeviceError, LookupError):
-    """A device that mxstore knows of, but that this process cannot have."""
-
-
 class SharingError(BufferError, ValueError):
     """Memory cannot be shared as asked. The array API standard names both bases for that."""

@@ -11,9 +11,7 @@ import numpy as np
 import mxstore
 from mxstore.allocators.cache import wants_huge_pages
 from mxstore.cli.output import say
-from mxstore.devices.cuda.driver import gpu_models
 from mxstore.devices.device import living_devices
-from mxstore.errors import DeviceError
 from mxstore.kernels.dispatch import simd_level
 from mxstore.sizes import format_size
 from mxstore.system.cgroup import memory_group
@@ -42,16 +40,6 @@ def _facts() -> Iterator[tuple[str, str]]:
     yield "Platforms", ", ".join(mxstore.platforms.registered())
     for device in living_devices():
         yield "Device", _describe(device)
-    for gpu in _gpus():
-        yield "GPU", gpu
-
-
-def _gpus() -> list[str]:
-    try:
-        models = gpu_models()
-    except DeviceError as error:
-        return [f"none: {error}"]
-    return [f"cuda:{index}, {model}" for index, model in enumerate(models)] or ["none"]
 
 
 def _huge_pages() -> str:

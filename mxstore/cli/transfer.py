@@ -48,8 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DEVICE",
         type=checked_by(mxstore.device),
         default="interpreter",
-        help="where the tensors go: interpreter, host, shared, cuda or cuda:N "
-        "(default: %(default)s)",
+        help="where the tensors go: interpreter, host or shared (default: %(default)s)",
     )
     parser.add_argument(
         "--dtype",

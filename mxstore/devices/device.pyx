@@ -18,7 +18,10 @@ cdef tuple HOST_MEMORY = ("host", "shared")  # One of each, so their names have 
 cdef dict permanent = {}  # By every name that has been used for it.
 cdef object living = weakref.WeakValueDictionary()
 cdef dict default_factories = {}
-cdef dict numbered_factories = {}
+cdef dict HINTS = {
+    "cpu": ": the processor's memory is 'host'",
+    "cuda": ": mxstore has no GPU back end, and 'interpreter' simulates one",
+}
 
 
 @cython.no_gc_clear  # Blocks in a cycle that is being collected still need the gate.
@@ -128,14 +131,10 @@ cpdef Device device(name):
 
 
 cdef Device find(str name):
-    platform, colon, index = name.partition(":")
-    if not (platform in default_factories or platform in numbered_factories or name in living):
+    platform = name.partition(":")[0]
+    if platform not in default_factories and name not in living:
         load_platform(platform)
     with lock:
-        if platform in numbered_factories and (not colon or index.isdecimal()):
-            made = permanent[name] = numbered_factories[platform](int(index or 0))
-            (<Device?>made).lasting = True
-            return made
         if platform in default_factories and name in (platform, f"{platform}:0"):
             if platform not in permanent:
                 made = default_factories[platform]()
@@ -147,7 +146,7 @@ cdef Device find(str name):
         found = living.get(name)
         if found is None:
             known = sorted({*living, *[first_name(each) for each in default_factories]})
-            hint = ": the processor's memory is 'host'" if platform == "cpu" else ""
+            hint = HINTS.get(platform, "")
             raise LookupError(f"unknown device {name!r} (there are: {', '.join(known)}){hint}")
         return found
 
@@ -165,16 +164,8 @@ def set_default_factories(dict factories):
         default_factories.update(factories)
 
 
-def set_numbered_factory(str platform, factory):
-    """For hardware: `factory` is given an index, and returns that device each time, or raises."""
-    with lock:
-        forget_platform(platform)
-        numbered_factories[platform] = factory
-
-
 cdef int forget_platform(str platform) except -1:
     default_factories.pop(platform, None)
-    numbered_factories.pop(platform, None)
     for name in list(permanent):
         if name.partition(":")[0] == platform:
             del permanent[name]

@@ -17,10 +17,7 @@ def load_platform(platform: str) -> None:
         return
     from importlib.metadata import entry_points  # Late, since it is slow to import.
 
-    entries = entry_points(group=ENTRY_POINTS, name=platform)
-    if platform == "cuda" and not entries:
-        importlib.import_module("mxstore.platforms.cuda")
-    for entry in entries:
+    for entry in entry_points(group=ENTRY_POINTS, name=platform):
         try:
             entry.load()
         except Exception as error:

@@ -7,15 +7,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
-
 from mxstore.devices.device import Device, set_default_factories
 from mxstore.devices.discovery import load_platform
 from mxstore.kernels.engine import PreparedCopy
 from mxstore.registry import Registration, Registry, lock
 
 Tensor: TypeAlias = Any  # Tensors import this package, not the other way round.
-Affine: TypeAlias = tuple[NDArray[Any], NDArray[Any]]  # A scale and an offset for each element.
 
 # The managers that are made and still registered, by platform, for the quickest lookup.
 ready: dict[str, TransferManager] = {}
@@ -41,10 +38,6 @@ class TransferManager(abc.ABC):
     def prepare_copy(self, dst: Tensor, src: Tensor) -> PreparedCopy | None:
         """Returns `copy`'s work in a form that a stream can run without the GIL, if it has one."""
         return None
-
-    def _copy_scaled(self, dst: Tensor, src: Tensor, affine: Affine) -> bool:
-        """False: it cannot scale on the way, and has done nothing."""
-        return False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self.platform}>"

@@ -29,7 +29,7 @@ def copy_on_stream(manager: TransferManager, dst: Tensor, src: Tensor, stream: S
     task = stream._new_task(f"the copy from {src.device} to {dst.device}")
     task.on_done = _announce(dst, src, stream._queue.name)
     task.source_link, task.destination_link, task.link_nbytes = _route(dst, src)
-    copy = stream._carry(functools.partial(manager.copy, dst, src))
+    copy = functools.partial(manager.copy, dst, src)
     if not stream.device.check:
         task.copy = manager.prepare_copy(dst, src)
         task.work = copy if task.copy is None else None

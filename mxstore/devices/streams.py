@@ -118,10 +118,6 @@ class Stream:
     def __repr__(self) -> str:
         return f"<Stream: {self._queue.name}>"
 
-    def _carry(self, copy: Callable[[], object]) -> Callable[[], object]:
-        """Returns what the worker calls to make a manager's copy."""
-        return copy
-
     def _new_task(self, what: str) -> Task:
         return Task(f"{what} (queued on {self._queue.name} at {_users_line()})")
 

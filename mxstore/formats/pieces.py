@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,19 +14,16 @@ from mxstore.tensors.tensor import Tensor
 
 # Takes the bytes of tensor data that are done and their total, counted as they lie in the file.
 Progress: TypeAlias = Callable[[int, int], object]
-ImageMaker: TypeAlias = Callable[[np.dtype[Any], tuple[int, ...]], Tensor]
 
 STAGED_BYTES = 8 << 20
 DIRECT_BYTES = 64 << 20  # Cut only so that progress shows and Ctrl-C is heard.
 
 
-def pieces(
-    tensor: Tensor, entry: Entry, image_for: ImageMaker | None = None
-) -> Iterator[tuple[Tensor, Tensor]]:
+def pieces(tensor: Tensor, entry: Entry) -> Iterator[tuple[Tensor, Tensor]]:
     """Yields views that cover `tensor` in the order of the file, each with its image.
 
     The image is a host tensor laid out as the file has the piece: the piece itself if that will
-    do, and else scratch memory that the next image reuses, or what `image_for` gives.
+    do, and else scratch memory that the next image reuses.
     """
     if entry.nbytes == 0:
         return
@@ -41,10 +38,10 @@ def pieces(
             piece = ordered[index]
             yield piece, piece
     else:
-        image_for = image_for or alloc(min(entry.nbytes, STAGED_BYTES)).view
+        scratch = alloc(min(entry.nbytes, STAGED_BYTES))
         for index in cut(ordered.shape, STAGED_BYTES // itemsize):
             piece = ordered[index]
-            yield piece, image_for(entry.dtype, piece.shape)
+            yield piece, scratch.view(entry.dtype, piece.shape)
 
 
 def bytes_of(image: Tensor) -> memoryview:

@@ -37,13 +37,13 @@ class GenericTransferManager(TransferManager):
 
 def _copy_staged(dst: Tensor, src: Tensor) -> None:
     if not src.device.addressable:
-        if dst.device.is_host and same_bytes(dst, src):
+        if dst.device.is_host and _same_bytes(dst, src):
             src.device.copy_bytes(dst.ptr, src.ptr, src.nbytes, to_device=False)
             return
         src = _mirror(src, download=True)
     if dst.device.addressable:
         copy_array(array_on(dst), array_on(src))
-    elif src.device.is_host and same_bytes(dst, src):
+    elif src.device.is_host and _same_bytes(dst, src):
         dst.device.copy_bytes(dst.ptr, src.ptr, src.nbytes, to_device=True)
     else:
         # A contiguous copy also writes the gaps, so they must first be read.
@@ -53,7 +53,7 @@ def _copy_staged(dst: Tensor, src: Tensor) -> None:
         dst.device.copy_bytes(dst.ptr - before, staged.ptr - before, nbytes, to_device=True)
 
 
-def same_bytes(dst: Tensor, src: Tensor) -> bool:
+def _same_bytes(dst: Tensor, src: Tensor) -> bool:
     return dst.dtype == src.dtype and dst.layout is not None and dst.layout == src.layout
 
 

@@ -19,18 +19,12 @@ cdef class Block:
     cdef bint readonly
     cdef object __weakref__
     cdef bint gone            # See CollectableBlock. Check it before touching the memory.
-    cdef bint lent            # It is on a GPU, and another library has had its address.
-    cdef size_t born          # How many lent blocks had gone back when it was allocated.
 
 
 cdef Block allocate_block(Device device, size_t nbytes, size_t alignment, bint zero, allocator)
 cdef Block borrow_block(owner, char* ptr, size_t nbytes, bint readonly)
 # Raises `error` unless the host may read the block.
 cdef int require_host(Block block, error) except -1
-# Another library's kernels may be queued on a lent block, and they outlast its hold on it: on a
-# recycled block they may be the last owner's. This waits for all of them if there can be any, or
-# makes `stream`, a CUstream, wait.
-cdef int await_borrowers_of(Block block, stream) except -1
 
 
 # The collector would visit each of a million live blocks many times over. So it is not shown those

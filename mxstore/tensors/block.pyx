@@ -23,8 +23,6 @@ from mxstore.devices.ordering import reclaim
 cdef enum:
     ZERO_PIECE = 1048576
 
-cdef size_t loans_ended = 0
-
 
 @cython.no_gc_clear
 @cython.freelist(16)
@@ -49,10 +47,8 @@ cdef class CollectableBlock(Block):
 
 
 cdef inline void give_back(Block block) noexcept:
-    global loans_ended
     if block.ptr != NULL and block.allocator is not None and not block.gone:
         block.gone = True
-        loans_ended += block.lent
         gate_free(block.device.gate, block.ptr)
 
 
@@ -79,7 +75,6 @@ cdef Block allocate_block(Device device, size_t nbytes, size_t alignment, bint z
     cdef bint clears = zero and device.addressable
     if not (fill_patiently(block, clears, &why) if boundaries else fill(block, clears, &why)):
         raise_refusal(device.gate, chosen, nbytes, why)
-    block.born = loans_ended
     if zero and not clears:
         clear_remotely(block)
     elif device.check and not zero:
@@ -115,10 +110,6 @@ cdef inline bint fill(Block block, bint zero, Refusal* why) noexcept:
 
 
 cdef int clear_remotely(Block block) except -1:
-    if hasattr(block.device, "_clear"):
-        await_borrowers_of(block, None)
-        (<object>block.device)._clear(<uintptr_t>block.ptr, block.nbytes)
-        return 0
     cdef size_t piece = min(block.nbytes, <size_t>ZERO_PIECE)
     cdef Block zeros = allocate_block(host, piece, DEFAULT_ALIGNMENT, True, None)
     for offset in range(0, block.nbytes, piece):
@@ -150,14 +141,4 @@ cdef int require_host(Block block, error) except -1:
             f"this memory is on {block.device.name}, which the host cannot read: "
             "call .to('host') on the tensor first"
         )
-    return 0
-
-
-cdef int await_borrowers_of(Block block, stream) except -1:
-    cdef size_t ended = loans_ended
-    cdef object gpu = block.device
-    if block.lent or block.born > gpu._loans_settled:
-        gpu._await_borrowers(stream)
-        if stream is None:
-            gpu._loans_settled = ended
     return 0

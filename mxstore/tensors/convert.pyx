@@ -14,14 +14,14 @@ import numpy as np
 
 from mxstore.dtypes import as_dtype
 from mxstore.errors import DeviceError, SharingError
-from mxstore.tensors.imports import from_capsule, from_cuda_array, from_dlpack
+from mxstore.tensors.imports import from_capsule, from_dlpack
 from mxstore.tensors.storage import Storage
 
 cnp.import_array()
 
 
 def astensor(x, *, copy=None):
-    """Returns a tensor on the memory of an array, or of any DLPack, buffer or CUDA exporter.
+    """Returns a tensor on the memory of an array, or of any DLPack or buffer exporter.
 
     Lists and scalars are copied. `copy=True` always copies, and `copy=False` raises ValueError
     where a copy is needed. Raises TypeError if the elements are not numbers, or are masked.
@@ -59,8 +59,6 @@ cdef Tensor tensor_from(x, bint must_share):
         return from_capsule(x)
     elif PyObject_CheckBuffer(x):
         return borrow(np.asarray(memoryview(x)))
-    elif (must_share or not hasattr(x, "__array__")) and hasattr(x, "__cuda_array_interface__"):
-        return from_cuda_array(x)
     try:
         return borrow(np.asarray(x, copy=False if must_share else None))
     except ValueError as error:

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, final
 
 import numpy as np
@@ -28,15 +28,6 @@ def open_capsule(
     *,
     dtype: np.dtype[Any] | None = None,
     legacy_is_writable: bool = False,
-) -> Tensor: ...
-def tensor_at(
-    owner: object,
-    ptr: int,
-    dtype: np.dtype[Any],
-    shape: tuple[int, ...],
-    strides: Sequence[int] | None,
-    device: Device,
-    readonly: bool,
 ) -> Tensor: ...
 def close() -> None: ...
 def forget_other_threads() -> None: ...

@@ -210,7 +210,7 @@ def open_capsule(capsule, find_device, *, dtype=None, bint legacy_is_writable=Fa
     )
 
 
-def tensor_at(owner, uintptr_t ptr, dtype, tuple shape, strides, Device device, bint readonly):
+cdef tensor_at(owner, uintptr_t ptr, dtype, tuple shape, strides, Device device, bint readonly):
     """A tensor on memory that `owner` keeps alive. Without `strides`, it is in C order."""
     dense, nbytes = dense_strides(shape, dtype.itemsize, "C")
     if nbytes and not ptr:
@@ -220,7 +220,6 @@ def tensor_at(owner, uintptr_t ptr, dtype, tuple shape, strides, Device device, 
     before, nbytes = reach(shape, strides, dtype.itemsize)
     cdef Block block = borrow_block(owner, <char*>(ptr - before), nbytes, readonly)
     block.device = device
-    block.lent = not device.is_host
     return tensor_on(block, before, dtype, shape, strides)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import inspect
 import itertools
-import operator
 import traceback
 from typing import Any
 
@@ -13,18 +12,15 @@ from mxstore.devices.device import Device
 from mxstore.dtypes import is_extension, native
 from mxstore.errors import DeviceError, SharingError
 from mxstore.tensors import dlpack
-from mxstore.tensors.tensor import Tensor, lend
+from mxstore.tensors.tensor import Tensor, await_export
 
 HOST = (dlpack.CPU, 0)
-DEFAULT_STREAM, NO_STREAM = 1, -1
 CALLERS = 8  # How far up the consumer is looked for, past wrappers that pass its call on.
-JAX_ALIGNMENTS = {dlpack.CPU: 64, dlpack.CUDA: 16}
+JAX_ALIGNMENT = 64
 
 
 def dlpack_device(device: Device) -> tuple[int, int]:
-    if device.is_host:
-        return HOST
-    return dlpack.CUDA if hasattr(device, "_await_borrowers") else dlpack.EXTENSION, device.index
+    return HOST if device.is_host else (dlpack.EXTENSION, device.index)
 
 
 def to_dlpack(
@@ -32,7 +28,7 @@ def to_dlpack(
 ) -> object:
     own = dlpack_device(tensor.device)
     place = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
-    if place not in (own, HOST) or place[0] == dlpack.EXTENSION:
+    if place != HOST:
         raise BufferError(
             f"cannot export memory of {tensor.device} as DLPack's device {place}: "
             "call .to('host') on the tensor first, or ask for dl_device=(1, 0)"
@@ -40,7 +36,8 @@ def to_dlpack(
     element = dlpack.ELEMENTS.get(tensor.dtype.name)
     if element is None:
         raise BufferError(f"DLPack has no type for {tensor.dtype.name}: cast it first")
-    stream = _checked_stream(stream, own)
+    if stream is not None:
+        raise SharingError(f"memory on the CPU is exported to no stream, but got {stream!r}")
     if place != own:
         obstacle: str | None = f"is on {tensor.device}"
     elif _is_asked_by_torch():  # It checks nothing, and aborts or writes.
@@ -54,82 +51,59 @@ def to_dlpack(
             "a legacy DLPack capsule cannot say that this tensor is read-only: pass "
             "max_version=(1, 0) or copy=True, or use .jax() or .torch()"
         )
-    lend(given, stream)
+    await_export(given)
     copied = given is not tensor
     return dlpack.make_capsule(given, place, element, versioned=versioned, copied=copied)
 
 
 def to_torch(tensor: Tensor, copy: bool | None) -> Any:
-    place, name = _place_for_libraries(tensor), tensor.dtype.name
+    _require_host(tensor)
+    name = tensor.dtype.name
     torch = importlib.import_module("torch")
     if name not in dlpack.ELEMENTS or not hasattr(torch, name):
         raise TypeError(f"PyTorch has no {name}: cast it first, with .to(dtype=...)")
     given = _shared_or_copied(tensor, "PyTorch", _obstacle_for_torch(tensor), copy)
     if not is_extension(tensor.dtype):
-        return torch.from_dlpack(_Offer(given, place, name))
+        return torch.from_dlpack(_Offer(given, name))
     # Older releases import no float8.
-    bits = _Offer(given, place, f"int{8 * tensor.dtype.itemsize}")
+    bits = _Offer(given, f"int{8 * tensor.dtype.itemsize}")
     return torch.from_dlpack(bits).view(getattr(torch, name))
 
 
 def to_jax(tensor: Tensor, copy: bool | None) -> Any:
-    place, dtype = _place_for_libraries(tensor), native(tensor.dtype)
+    _require_host(tensor)
+    dtype = native(tensor.dtype)
     jax = importlib.import_module("jax")
     if dtype.name not in dlpack.ELEMENTS:
         own = _shared_or_copied(tensor, "JAX", f"holds {dtype.name}, which JAX packs", copy, True)
-        platform = "cpu" if place == HOST else "gpu"
-        return jax.device_put(own.numpy(), jax.local_devices(backend=platform)[place[1]])
+        return jax.device_put(own.numpy(), jax.local_devices(backend="cpu")[0])
     narrowed = jax.dtypes.canonicalize_dtype(dtype)
     if narrowed != dtype:
         obstacle: str | None = f"holds {dtype}, and jax_enable_x64 is off"
-    elif tensor.readonly and place != HOST:
-        obstacle = "is read-only"  # On a GPU, and only there, JAX writes what is donated to it.
     elif tensor.layout is None:
         obstacle = "has gaps, flips or repeats"
-    elif tensor.size and tensor.ptr % JAX_ALIGNMENTS[place[0]]:
-        obstacle = f"is not aligned to {JAX_ALIGNMENTS[place[0]]} bytes"
+    elif tensor.size and tensor.ptr % JAX_ALIGNMENT:
+        obstacle = f"is not aligned to {JAX_ALIGNMENT} bytes"
     else:
         obstacle = _obstacle_for_dlpack(tensor)
     if _needs_copy("JAX", obstacle, copy):
         tensor = tensor.to(dtype=narrowed, layout="C", copy=True)
-    return jax.dlpack.from_dlpack(_Offer(tensor, place, narrowed.name))
-
-
-def cuda_array_interface(tensor: Tensor) -> dict[str, Any]:
-    if dlpack_device(tensor.device)[0] != dlpack.CUDA:
-        raise AttributeError(f"a tensor on {tensor.device} has no __cuda_array_interface__")
-    obstacle = _obstacle_for_dlpack(tensor)
-    if is_extension(tensor.dtype):
-        obstacle = f"holds {tensor.dtype}"
-    elif tensor.size and any(stride < 0 for stride in _strides(tensor)):
-        obstacle = "is flipped"  # PyTorch would abort, and cannot be told from other callers.
-    if obstacle is not None:  # Libraries probe for the attribute, and go on to DLPack.
-        raise AttributeError(f"a tensor that {obstacle} has no __cuda_array_interface__")
-    lend(tensor, None)
-    return {
-        "version": 3,
-        "data": (tensor.ptr if tensor.size else 0, tensor.readonly),
-        "typestr": tensor.dtype.str,
-        "shape": tensor.shape,
-        "strides": None if tensor.layout == tuple(reversed(range(tensor.ndim))) else tensor.strides,
-        "stream": None,
-    }
+    return jax.dlpack.from_dlpack(_Offer(tensor, narrowed.name))
 
 
 class _Offer:
     """Exports a tensor that is known to suit its consumer, in the capsule that every one takes."""
 
-    def __init__(self, tensor: Tensor, place: tuple[int, int], dtype_name: str) -> None:
+    def __init__(self, tensor: Tensor, dtype_name: str) -> None:
         self._tensor = tensor
-        self._place = place
         self._element = dlpack.ELEMENTS[dtype_name]
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._place
+        return HOST
 
-    def __dlpack__(self, stream: int | None = None, **ignored: object) -> object:
-        lend(self._tensor, _checked_stream(stream, self._place))
-        return dlpack.make_capsule(self._tensor, self._place, self._element, versioned=False)
+    def __dlpack__(self, **ignored: object) -> object:
+        await_export(self._tensor)
+        return dlpack.make_capsule(self._tensor, HOST, self._element, versioned=False)
 
 
 def _is_asked_by_torch() -> bool:
@@ -137,25 +111,12 @@ def _is_asked_by_torch() -> bool:
     return any(frame.f_globals.get("__name__") == "torch.utils.dlpack" for frame, _ in frames)
 
 
-def _place_for_libraries(tensor: Tensor) -> tuple[int, int]:
-    place = dlpack_device(tensor.device)
-    if place[0] == dlpack.EXTENSION:
+def _require_host(tensor: Tensor) -> None:
+    if not tensor.device.is_host:
         raise DeviceError(
             f"this memory is on {tensor.device}, which other libraries cannot read: "
             "call .to('host') on the tensor first"
         )
-    return place
-
-
-def _checked_stream(stream: Any, place: tuple[int, int]) -> int | None:
-    if place[0] != dlpack.CUDA:
-        if stream is not None:
-            raise SharingError(f"only CUDA memory is exported to a stream, but got {stream!r}")
-        return None
-    handle = DEFAULT_STREAM if stream is None else operator.index(stream)
-    if handle < 1 and handle != NO_STREAM:
-        raise SharingError(f"{handle} names no stream in DLPack: the default one is 1 or None")
-    return handle
 
 
 def _obstacle_for_dlpack(tensor: Tensor) -> str | None:
@@ -165,8 +126,7 @@ def _obstacle_for_dlpack(tensor: Tensor) -> str | None:
         return "has its bytes swapped"
     if any(stride % tensor.dtype.itemsize for stride in _strides(tensor)):
         return "has strides that are not whole elements"
-    # A GPU that reads a misaligned element stops working for the whole process.
-    return None if tensor.device.is_host else _misalignment(tensor)
+    return None
 
 
 def _obstacle_for_torch(tensor: Tensor) -> str | None:
@@ -176,11 +136,9 @@ def _obstacle_for_torch(tensor: Tensor) -> str | None:
         return "is read-only"
     if any(stride < 0 for stride in _strides(tensor)):
         return "is flipped"
-    return _misalignment(tensor) or _obstacle_for_dlpack(tensor)
-
-
-def _misalignment(tensor: Tensor) -> str | None:
-    return "is misaligned" if tensor.ptr % tensor.dtype.itemsize else None
+    if tensor.ptr % tensor.dtype.itemsize:
+        return "is misaligned"
+    return _obstacle_for_dlpack(tensor)
 
 
 def _strides(tensor: Tensor) -> list[int]:

@@ -1,4 +1,4 @@
-"""Tensors on the memory of DLPack and CUDA array exporters."""
+"""Tensors on the memory of DLPack exporters."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from typing import Any
 
 from mxstore.devices.device import Device, device
 from mxstore.dtypes import as_dtype, is_extension
-from mxstore.errors import SharingError
+from mxstore.errors import DeviceError, SharingError
 from mxstore.tensors import dlpack
-from mxstore.tensors.layouts import as_shape
 from mxstore.tensors.tensor import Tensor
 
-_REACHABLE = (dlpack.CPU, dlpack.PINNED, dlpack.CUDA, dlpack.MANAGED)
+_REACHABLE = (dlpack.CPU, dlpack.PINNED)
 
 
 def from_dlpack(exporter: Any, must_share: bool) -> Tensor:
@@ -25,19 +24,6 @@ def from_dlpack(exporter: Any, must_share: bool) -> Tensor:
 
 def from_capsule(capsule: object) -> Tensor:
     return dlpack.open_capsule(capsule, _device_of)
-
-
-def from_cuda_array(exporter: Any) -> Tensor:
-    from mxstore.devices.cuda.device import device_at
-
-    interface = exporter.__cuda_array_interface__
-    if interface.get("mask") is not None:
-        raise BufferError("a tensor has no mask: fill the masked elements first")
-    ptr, readonly = interface["data"]
-    dtype, shape = as_dtype(interface["typestr"]), as_shape(interface["shape"])
-    # Its `stream` needs no wait: each use of borrowed memory follows all work on the GPU.
-    strides = interface.get("strides")
-    return dlpack.tensor_at(exporter, ptr or 0, dtype, shape, strides, device_at(ptr), readonly)
 
 
 def _from_torch(torch: Any, tensor: Any, must_share: bool) -> Tensor:
@@ -58,8 +44,7 @@ def _from_torch(torch: Any, tensor: Any, must_share: bool) -> Tensor:
     dtype = as_dtype(tensor.dtype)
     if is_extension(dtype):  # Older releases export no float8.
         tensor = tensor.view(getattr(torch, f"int{8 * dtype.itemsize}"))
-    with torch.cuda.device_of(tensor) if tensor.is_cuda else contextlib.nullcontext():
-        capsule = _capsule_of(tensor, must_share)
+    capsule = _capsule_of(tensor, must_share)
     return dlpack.open_capsule(capsule, _device_of, dtype=dtype, legacy_is_writable=True)
 
 
@@ -67,9 +52,12 @@ def _capsule_of(exporter: Any, must_share: bool) -> object:
     request: dict[str, object] = {"max_version": dlpack.VERSION}
     if must_share:
         request["copy"] = False
+    kind, index = dlpack.CPU, 0
     with contextlib.suppress(Exception):  # NumPy never asks, so some exporters cannot say.
-        if exporter.__dlpack_device__()[0] not in _REACHABLE:
-            request["dl_device"] = (dlpack.CPU, 0)
+        kind, index = exporter.__dlpack_device__()
+    if kind not in _REACHABLE:
+        _refuse_gpu(kind, index)
+        request["dl_device"] = (dlpack.CPU, 0)
     try:
         return exporter.__dlpack__(**request)
     except TypeError:  # It is older than those keywords.
@@ -77,8 +65,16 @@ def _capsule_of(exporter: Any, must_share: bool) -> object:
 
 
 def _device_of(kind: int, index: int) -> Device:
-    if kind in (dlpack.CPU, dlpack.PINNED):
+    if kind in _REACHABLE:
         return device("host")
-    if kind in (dlpack.CUDA, dlpack.MANAGED):
-        return device(f"cuda:{index}")
+    _refuse_gpu(kind, index)
     raise BufferError(f"cannot reach DLPack's device type {kind}: move the array to the CPU first")
+
+
+def _refuse_gpu(kind: int, index: int) -> None:
+    # Programs that came to rely on a copy on the host would break once a back end shares it.
+    if kind in (dlpack.CUDA, dlpack.MANAGED):
+        raise DeviceError(
+            f"this array is on cuda:{index}, and mxstore has no GPU back end: "
+            "move it to the CPU first"
+        )

@@ -22,4 +22,4 @@ cpdef cnp.ndarray array_on(Tensor tensor)
 # `adapt` is given the manager, and returns what to use in its place.
 cpdef copy_tensor(Tensor dst, Tensor src, stream=*, adapt=*)
 # Waits for the queued work that an export of the tensor could race with.
-cdef int await_export(Tensor tensor) except -1
+cpdef int await_export(Tensor tensor) except -1

@@ -10,7 +10,7 @@ from mxstore.allocators.base cimport DEFAULT_ALIGNMENT, checked_alignment
 from mxstore.devices.accesses cimport boundaries
 from mxstore.devices.device cimport Device, device as find_device
 from mxstore.kernels.engine cimport check_copy
-from mxstore.tensors.block cimport allocate_block, await_borrowers_of, hide_with, require_host
+from mxstore.tensors.block cimport allocate_block, hide_with, require_host
 
 import operator
 import traceback
@@ -221,7 +221,7 @@ cdef class Tensor:
         """A PyTorch tensor on the same memory, or on a copy where PyTorch cannot take it.
 
         That is so if it is read-only, flipped, misaligned or byte-swapped, and `copy=False` then
-        raises ValueError. Raises DeviceError unless the tensor is on the host or a GPU.
+        raises ValueError. Raises DeviceError unless the tensor is on the host.
         """
         return exports().to_torch(self, copy)
 
@@ -229,7 +229,7 @@ cdef class Tensor:
         """A JAX array on the same memory, which must then not change, or else on a copy.
 
         JAX can share what is aligned and has no gaps; otherwise `copy=False` raises ValueError.
-        Raises DeviceError unless the tensor is on the host or a GPU.
+        Raises DeviceError unless the tensor is on the host.
         """
         return exports().to_jax(self, copy)
 
@@ -238,10 +238,6 @@ cdef class Tensor:
 
     def __dlpack_device__(self):
         return exports().dlpack_device(self.device)
-
-    @property
-    def __cuda_array_interface__(self):
-        return exports().cuda_array_interface(self)
 
     def __array__(self, dtype=None, copy=None):
         return np.array(self.numpy(), dtype=dtype, copy=copy)
@@ -329,32 +325,12 @@ cpdef copy_tensor(Tensor dst, Tensor src, stream=None, adapt=None):
         manager.copy(dst, src)
 
 
-cdef int await_export(Tensor tensor) except -1:
+cpdef int await_export(Tensor tensor) except -1:
     if boundaries:
         operands = [tensor._operand()]
         # Whoever gets a writable export may write, so queued reads count as well.
         ordering.wait(ordering.conflicts(operands, () if tensor.readonly else operands))
     return 0
-
-
-def await_borrowers(Tensor tensor not None):
-    """Call it before using a GPU's memory. See block.pxd."""
-    geometry_of(tensor)
-    await_borrowers_of(tensor.block, None)
-
-
-def lend(Tensor tensor not None, stream):
-    """Readies a tensor for another library, which on a GPU will use it on `stream`.
-
-    None is any stream. -1 is DLPack's way to say that the consumer orders its own work.
-    """
-    geometry_of(tensor)
-    cdef bint unordered = stream == -1
-    if not unordered:
-        await_export(tensor)
-    if not tensor.block.device.is_host and not (unordered and tensor.block.lent):
-        await_borrowers_of(tensor.block, None if unordered else stream)
-        tensor.block.lent = True
 
 
 cdef exports():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxstore.devices.managers import Affine, TransferManager
+from mxstore.devices.managers import TransferManager
 from mxstore.kernels.engine import PreparedCopy, copy_array, prepare_copy
 from mxstore.tensors.convert import astensor
 from mxstore.tensors.tensor import Tensor, array_on, empty
@@ -20,14 +20,12 @@ _DOUBLES = (np.float64, np.longdouble, np.complex128, np.clongdouble)
 class _ScaledCopy(TransferManager):
     """Stands in for a platform's manager, which only has to move bytes that the engine cannot."""
 
-    def __init__(self, affine: Affine, manager: TransferManager) -> None:
+    def __init__(self, affine: tuple[NDArray[Any], NDArray[Any]], manager: TransferManager) -> None:
         super().__init__(manager.platform, manager.pointer_size)
         self._affine = affine
         self._manager = manager
 
     def copy(self, dst: Tensor, src: Tensor) -> None:
-        if self._manager._copy_scaled(dst, src, self._affine):
-            return
         source, result = (
             each if each.device.addressable else empty(each.shape, each.dtype)
             for each in (src, dst)

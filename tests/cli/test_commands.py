@@ -59,13 +59,7 @@ def test_a_reader_that_has_left_causes_no_traceback():
     assert (result.returncode, result.stderr) == (1, b"")
 
 
-@pytest.fixture
-def no_gpus(monkeypatch):
-    """Starting a real driver in this process would keep the simulated one from later tests."""
-    monkeypatch.setattr(info, "gpu_models", list)
-
-
-def test_info_describes_the_machine(cli, monkeypatch, write, no_gpus):
+def test_info_describes_the_machine(cli, monkeypatch, write):
     monkeypatch.setattr(huge_pages, "MODES", write("modes", "always [madvise] never\n"))
     monkeypatch.setattr(info, "memory_group", lambda: MemoryGroup(3 << 30, "", "", ""))
     output = re.sub(" +", " ", cli("info")[1])
@@ -77,37 +71,14 @@ def test_info_describes_the_machine(cli, monkeypatch, write, no_gpus):
         "Platforms host, interpreter, shared",
         "host, allocators: pool at 100, system at 10\n",
         "interpreter:0 (8.0 GiB)",
-        "GPU none\n",
     ):
         assert fact in output
 
 
-def test_info_copes_without_huge_pages_or_a_cgroup(cli, monkeypatch, tmp_path, no_gpus):
+def test_info_copes_without_huge_pages_or_a_cgroup(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(huge_pages, "MODES", tmp_path / "absent")
     monkeypatch.setattr(info, "memory_group", lambda: None)
     assert "Huge pages unavailable Cgroup limit none" in " ".join(cli("info")[1].split())
-
-
-def test_info_names_each_gpu_without_making_a_context_on_it(run_python):
-    code = """
-        import simulated_cuda
-        from mxstore.cli import main
-        simulated_cuda.driver().cuDevicePrimaryCtxRetain = None
-        raise SystemExit(main(["info"]))
-    """
-    output = re.sub(" +", " ", run_python(code).stdout)
-    assert output.endswith("GPU cuda:0, Simulated GPU\nGPU cuda:1, Simulated GPU\n")
-
-
-def test_info_says_why_there_is_no_gpu(run_python):
-    code = """
-        import sys
-        from mxstore.cli import main
-        sys.modules["cuda.bindings.driver"] = None
-        raise SystemExit(main(["info"]))
-    """
-    output = re.sub(" +", " ", run_python(code).stdout)
-    assert "GPU none: CUDA needs the package cuda-bindings" in output
 
 
 def test_the_demo_verifies_its_result_and_leaves_no_files(cli, monkeypatch, tmp_path):

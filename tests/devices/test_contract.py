@@ -6,7 +6,6 @@ import ml_dtypes
 import numeric_dtypes
 import numpy as np
 import pytest
-import simulated_cuda
 from manual import examples_in
 from staged_device import StagedDevice, staged_platform
 from strided_views import VIEWS, views
@@ -21,7 +20,6 @@ FACTORIES = {
     "explicit": lambda: mxs.InterpreterDevice("64MiB", ordering="explicit"),
     "linked": lambda: mxs.InterpreterDevice("64MiB", bandwidth="1GB", latency=1e-5),
     "staged": StagedDevice,
-    "cuda": simulated_cuda.gpu,
     "documented": lambda: documented["DiskDevice"](),
 }
 documented = {}  # The names that the manual's back end defines.

@@ -51,6 +51,12 @@ def test_cpu_is_pointed_to_the_host():
         mxs.device("cpu")
 
 
+@pytest.mark.parametrize("name", ["cuda", "cuda:1"])
+def test_cuda_is_pointed_to_the_interpreter(name):
+    with pytest.raises(LookupError, match="no GPU back end, and 'interpreter' simulates"):
+        mxs.device(name)
+
+
 def test_the_hosts_registry_is_the_public_one():
     assert mxs.device("host").allocators is mxs.allocators.registry
 

@@ -14,12 +14,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from simulated_cuda import gpu
 from staged_device import StagedDevice, staged_platform
 
 import mxstore as mxs
 
-DEVICES = ("host", "interpreter", "shared", "staged", "cuda")
+DEVICES = ("host", "interpreter", "shared", "staged")
 ADDRESSABLE = ("host", "interpreter", "shared")
 READABLE = ("host", "shared")
 FILES = ("x.safetensors", "x.npy", "x.npz", "x.safetensors.index.json")
@@ -32,7 +31,7 @@ def device_named(name: str) -> mxs.Device:
     if name == "staged":
         staged_platform()
         return StagedDevice()
-    return gpu() if name == "cuda" else mxs.device(name)
+    return mxs.device(name)
 
 
 class Given:
@@ -100,14 +99,6 @@ def astensor(given: Given) -> Any:
 def exports(given: Given) -> Any:
     lent = np.from_dlpack(given.tensor, copy=True)
     return np.array(mxs.astensor(lent), np.float64), given.tensor.numpy(copy=True)
-
-
-@operation("cuda")
-def gpu_exports(given: Given) -> Any:
-    given.tensor.__dlpack__(max_version=(1, 0), copy=True)
-    lent = given.tensor.to(copy=True)
-    assert lent.__cuda_array_interface__["data"][0] == lent.ptr
-    return lent
 
 
 @operation()

@@ -3,7 +3,7 @@
 import pytest
 
 
-@pytest.mark.parametrize("device", ["host", "interpreter", "shared", "staged", "cuda"])
+@pytest.mark.parametrize("device", ["host", "interpreter", "shared", "staged"])
 def test_finalizers_may_use_mxstore_in_the_middle_of_every_operation(run_python, tmp_path, device):
     code = f"""
         import gc, threading, warnings
@@ -45,7 +45,7 @@ def test_finalizers_may_use_mxstore_in_the_middle_of_every_operation(run_python,
         assert eventually(lambda: (gc.collect(), holdings(given))[1] == before)
         print(finalized > 10 * len(chosen))
     """
-    finished = run_python(code, {"MXSTORE_TEST_GPU": "0"})
+    finished = run_python(code)
     assert (finished.stdout, finished.stderr) == ("True\n", "")
 
 

@@ -45,10 +45,10 @@ BUSY = """
 """
 
 
-@pytest.mark.parametrize("device", ["host", "interpreter", "shared", "staged", "cuda"])
+@pytest.mark.parametrize("device", ["host", "interpreter", "shared", "staged"])
 def test_exit_is_quiet_while_daemon_threads_run_every_operation(run_python, tmp_path, device):
     code = f"DEVICE, FOLDER = {device!r}, {str(tmp_path)!r}\n" + textwrap.dedent(BUSY)
-    finished = run_python(code, {"MXSTORE_TEST_GPU": "0"}, check=False)
+    finished = run_python(code, check=False)
     assert (finished.returncode, finished.stderr) == (7, "")
 
 

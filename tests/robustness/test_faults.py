@@ -41,7 +41,7 @@ def preload(tmp_path_factory):
     subprocess.run(
         ["cc", "-O1", "-shared", "-fPIC", HERE / "refusing.c", "-o", library, "-ldl"], check=True
     )
-    return {"LD_PRELOAD": str(library), "OPENBLAS_NUM_THREADS": "1", "MXSTORE_TEST_GPU": "0"}
+    return {"LD_PRELOAD": str(library), "OPENBLAS_NUM_THREADS": "1"}
 
 
 @pytest.fixture(scope="module")

@@ -110,7 +110,6 @@ def test_a_simulated_devices_memory_leaves_only_as_a_copy_for_the_cpu(values):
     for export in (tensor.torch, tensor.jax):
         with pytest.raises(mxs.DeviceError, match=r"\.to\('host'\)"):
             export()
-    assert not hasattr(tensor, "__cuda_array_interface__")
 
 
 @pytest.mark.parametrize(
@@ -206,6 +205,22 @@ def test_a_refused_import_names_its_cause_and_gives_the_memory_back(values, fiel
     producer = Producer(values, (2,), **fields)
     with pytest.raises(BufferError, match=cause):
         mxs.astensor(producer)
+    assert producer.deletions == 1
+
+
+@pytest.mark.parametrize("kind", [2, 13])
+def test_an_array_on_a_gpu_is_refused_and_not_copied(values, kind):
+    class OnGpu:
+        __dlpack__, __array__ = values.__dlpack__, values.__array__
+
+        def __dlpack_device__(self):
+            return kind, 3
+
+    with pytest.raises(mxs.DeviceError, match="on cuda:3, and mxstore has no GPU back end"):
+        mxs.astensor(OnGpu())
+    producer = Producer(values, (2,), device_type=kind)
+    with pytest.raises(mxs.DeviceError, match="no GPU back end"):
+        mxs.astensor(producer.__dlpack__())
     assert producer.deletions == 1
 
 

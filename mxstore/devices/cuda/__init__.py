@@ -1,1 +1,0 @@
-"""NVIDIA GPUs, through the driver API. Nothing here is imported until one is asked for."""
