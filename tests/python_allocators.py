@@ -8,8 +8,8 @@ from mxstore.allocators import Allocator
 class BytearrayAllocator(Allocator):
     """Serves dirty memory out of bytearrays, and refuses to go past `capacity`."""
 
-    def __init__(self, capacity=1 << 30):
-        super().__init__()
+    def __init__(self, capacity=1 << 30, memory_space="host"):
+        super().__init__(memory_space)
         self.capacity = capacity
         self.live = {}  # By address: (nbytes, alignment, memory).
         self.requests = []

@@ -14,10 +14,6 @@ _indices = itertools.count()
 
 
 class DistantAllocator(BytearrayAllocator):
-    def __init__(self, memory_space):
-        super().__init__()
-        mxs.allocators.Allocator.__init__(self, memory_space)
-
     def obtain(self, nbytes):
         start, memory = super().obtain(nbytes)
         return start + DISTANCE, memory
@@ -26,7 +22,7 @@ class DistantAllocator(BytearrayAllocator):
 class StagedDevice(mxs.Device):
     def __init__(self):
         index = next(_indices)
-        memory = DistantAllocator(f"{PLATFORM}:{index}")
+        memory = DistantAllocator(memory_space=f"{PLATFORM}:{index}")
         super().__init__(PLATFORM, index, memory, addressable=False)
         self.copies = []
 

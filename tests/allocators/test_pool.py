@@ -19,6 +19,20 @@ def test_a_loop_reuses_one_block_and_leaves_the_upstream_alone(nbytes):
     assert len(upstream.requests) == 1
 
 
+def test_a_devices_full_cache_gives_up_its_oldest_memory_and_keeps_a_checkpoints_worth():
+    upstream = UnmappedAllocator(memory_space="card:0")
+    device = mxs.Device("card", 0, upstream, addressable=False)
+
+    def requests_during(*sizes):
+        before = len(upstream.requests)
+        for size in sizes:
+            assert [mxs.alloc(size, device) for _ in range(300 * MIB // size)]
+        return len(upstream.requests) - before
+
+    assert requests_during(7 * MIB) > 0 and requests_during(7 * MIB) == 0
+    assert requests_during(160 * MIB) > 0 and requests_during(160 * MIB, 160 * MIB) == 0
+
+
 @pytest.mark.parametrize("upstream", [lambda: None, UnmappedAllocator], ids=["kernel", "upstream"])
 def test_a_block_over_one_mebibyte_wastes_at_most_three_percent(upstream):
     rng = random.Random(0)

@@ -51,7 +51,7 @@ def toy_manager():
 
 
 def toy_device():
-    return mxs.Device("toy", 0, DistantAllocator("toy:0"), addressable=False)
+    return mxs.Device("toy", 0, DistantAllocator(memory_space="toy:0"), addressable=False)
 
 
 def test_a_platforms_device_goes_with_it():
