@@ -40,10 +40,11 @@ coverage: build $(VENV)/has-coverage
 	$(BIN)/coverage html -q --directory=build/coverage/html
 	$(BIN)/coverage report --skip-covered
 
-# `make test` skips the cases in the last three that need other libraries.
+# `make test` skips the cases in the last four that need other libraries.
 test-interop: build $(VENV)/has-test $(VENV)/has-interop
 	$(PYTEST) tests/interop tests/vectorizers/test_fallback.py \
-		tests/vectorizers/test_out_of_sight.py tests/cli/test_report.py $(ARGS)
+		tests/vectorizers/test_out_of_sight.py tests/cli/test_report.py \
+		tests/hooks/threads/test_scipy.py $(ARGS)
 
 # Its conftest.py says which tests each of the three finds.
 test-simulated-gpu: export OMP_NUM_THREADS := 1

@@ -135,6 +135,19 @@ def operator_call(rng):
     return getattr(operator, rng.choice(names)), operands, {}
 
 
+def broadcast_call(rng):
+    """Operands of one dtype with short rows, which need not be walked as NumPy walks them."""
+    ufunc = rng.choice([np.add, np.add, np.subtract, np.multiply, np.divide, np.less, np.maximum])
+    shape, dtype = rng.choice(SHAPES[7:]), rng.choice(["f4", "f8", "f8", "f2", "i2", "i8"])
+    inputs = [
+        array_of(rng, own, dtype, rng.choice(["tame", "zeros", None]), rng.choice("CCCCFSRX"))
+        for own in (shape, tuple(rng.choice([1, length]) for length in shape))
+    ]
+    options = some(rng, out=[inputs[0], array_of(rng, shape, dtype, layout=rng.choice("CS"))])
+    rng.shuffle(inputs)
+    return ufunc, inputs, options
+
+
 def small_arithmetic(rng):
     names = ["add", "sub", "mul", "truediv", "iadd", "isub", "imul", "itruediv"]
     shape = rng.choice([(rng.randrange(40),), (rng.randrange(900),), (1, 9), (5, 1), (7, 11), ()])
@@ -161,6 +174,20 @@ def reduction(rng):
         [array],
         options | some(rng, keepdims=[True], dtype=["f8", "f8", "f4", "i8", None]),
     )
+
+
+def matrix_reduction(rng):
+    """Mostly of contiguous rows, which have kernels of their own, at any length of a pairwise sum."""
+    columns = rng.choice([rng.randint(2, 20), rng.randint(100, 300), rng.randint(500, 9000)])
+    shape = (*rng.choice([(), (), (3,)]), 25_000 // columns + rng.randrange(4), columns)
+    dtype, layout = rng.choice(["f4", "f4", "f8", "f8", "?"]), rng.choice("CCCFSR")
+    array = array_of(rng, shape, dtype, rng.choice(["tame", "zeros", "gaps", "hard"]), layout)
+    if dtype != "?" and rng.random() < 0.5:
+        with np.errstate(invalid="ignore"):
+            array *= rng.choice([-1, np.resize(np.array([1, -1, -1], dtype), columns)])
+    ufunc = rng.choice([np.add, np.add, np.maximum, np.minimum])
+    options = {"axis": rng.choice([-1, -1, -2, -2, None])} | some(rng, keepdims=[True])
+    return ufunc.reduce, [array], options | (some(rng, dtype=["f8"]) if ufunc is np.add else {})
 
 
 def copy_call(rng):
@@ -255,6 +282,41 @@ def selection(rng):
     )
 
 
+def mask_call(rng):
+    shape = rng.choice(SHAPES)
+    array = array_of(rng, shape, layout=rng.choice("CCCCFS"))
+    mask = array_of(rng, shape, rng.choice(["?"] * 9 + ["i1"]), layout=rng.choice("CCCCFS"))
+    if rng.random() < 0.1:
+        mask[...] = rng.choice([False, True])
+    count = np.count_nonzero(mask.tolist()) + (rng.random() < 0.1)
+    values = array_of(rng, (count,), rng.choice([array.dtype.str[1:]] * 5 + [None]))
+    if rng.random() < 0.1:
+        values = array.reshape(-1)[:count]
+    return rng.choice(
+        [
+            (rng.choice([np.nonzero, np.where, np.flatnonzero, np.argwhere]), [mask], {}),
+            (operator.setitem, [array, mask != 0 if mask.dtype != bool else mask, values], {}),
+        ]
+    )
+
+
+def search_call(rng):
+    dtypes = ["f8", "f8", "f8", "f4", "i4", "i8", "u2"]
+    dtype, length = rng.choice(dtypes), rng.choice([1, 2, 3, 17, 64, 300, 5000])
+    table = array_of(rng, (length,), dtype, rng.choice(["tame", "zeros", None]), "C")
+    if rng.random() < 0.9:
+        table = np.sort(table[table == table] if rng.random() < 0.8 else table)
+    keys = array_of(rng, rng.choice(SHAPES), rng.choice([dtype, dtype, rng.choice(dtypes)]))
+    if rng.random() < 0.3:
+        keys = np.sort(keys, axis=None)
+    if rng.random() < 0.3 and keys.dtype == table.dtype and len(table):
+        keys.flat[::3] = table
+    if rng.random() < 0.5:
+        return np.searchsorted, [table, keys], some(rng, side=["left", "right", "right", "up"])
+    values = array_of(rng, table.shape, rng.choice(dtypes), rng.choice(["tame", "zeros", None]))
+    return np.interp, [keys, table, values], some(rng, left=NUMBERS, right=NUMBERS)
+
+
 def lane_call(rng):
     array = array_of(rng, rng.choice(SHAPES))
     axis = {"axis": rng.choice([-1, axis_for(rng, array)])}
@@ -265,14 +327,20 @@ def lane_call(rng):
             (np.argsort, [array], axis | kind),
             (rng.choice([np.argmax, np.argmin]), [array], axis | some(rng, keepdims=[True])),
             (rng.choice([np.argmax, np.argmin]), [array], {}),
-            (rng.choice([np.cumsum, np.cumprod, np.maximum.accumulate]), [array], axis),
         ]
     )
 
 
+def accumulation(rng):
+    array = array_of(rng, rng.choice(SHAPES[5:]), layout=rng.choice(["C", "C", "F", None]))
+    ufunc = rng.choice([np.add, np.add, np.multiply, np.maximum, np.minimum])
+    options = {"axis": axis_for(rng, array), "dtype": rng.choice([None, array.dtype.str[1:]])}
+    return ufunc.accumulate, [array], options
+
+
 GENERATORS = [
     *(ufunc_call, operator_call, reduction, copy_call, assignment, concatenation, selection),
-    lane_call,
+    *(lane_call, broadcast_call, matrix_reduction, mask_call, search_call, accumulation),
 ]
 
 
@@ -333,11 +401,11 @@ def describe(generate, seed):
 
 
 @contextlib.contextmanager
-def threaded(large=LARGE, *, rehearsing=0):
-    """Has calls from that size up split among three threads, however busy the cores are."""
+def threaded(large=LARGE, *, threads=3, rehearsing=0):
+    """Has calls from that size up split among so many threads, however busy the cores are."""
     usual = mxs.get_num_threads()
     mxs.install(torch=False)
-    mxs.set_num_threads(3)
+    mxs.set_num_threads(threads)
     set_policy(large, insists=True, rehearsing=rehearsing)
     streamed = stream_from(100_000)
     try:
@@ -349,7 +417,7 @@ def threaded(large=LARGE, *, rehearsing=0):
         mxs.uninstall()
 
 
-def compare(generate, seeds):
+def compare(generate, seeds, threads=3):
     """Fails unless threads change nothing. Returns the share of the calls that were taken over.
 
     The workers cut a job where its size leads them to, so every other seed is cut everywhere.
@@ -358,7 +426,7 @@ def compare(generate, seeds):
     for seed in seeds:
         plain, shared = generate(random.Random(seed)), generate(random.Random(seed))
         expected, before = outcome(*plain), calls_taken()
-        with threaded(rehearsing=3 * (seed % 2)):
+        with threaded(threads=threads, rehearsing=threads * (seed % 2)):
             found = outcome(*shared)
         taken += calls_taken() > before
         differing = [name for name in expected | found if expected.get(name) != found.get(name)]

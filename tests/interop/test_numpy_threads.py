@@ -1,59 +1,6 @@
-"""NumPy's threads beside SciPy, threadpoolctl and the libraries that start worker processes."""
+"""NumPy's threads beside threadpoolctl and the libraries that start worker processes."""
 
-import functools
-import warnings
-
-import numpy as np
 import pytest
-import scipy.special
-from numpy_calls import SHAPES, array_of, compare, threaded
-
-from mxstore.hooks.numpy.threads.sharing import calls_taken
-from mxstore.hooks.numpy.threads.ufuncs import _SPECIAL, scipy_ufuncs
-
-
-def special_call(ufunc, rng):
-    shape, kind = rng.choice(SHAPES), rng.choice(["tame", "hard"])
-    dtype = rng.choice(["f4", "f8", "i2", "c16"])
-    return ufunc, [array_of(rng, shape, dtype, kind) for _ in range(ufunc.nin)], {}
-
-
-def test_each_listed_special_function_is_taken_and_goes_as_it_does_without_threads():
-    assert len(scipy_ufuncs()) == len(_SPECIAL.split())
-    for ufunc in scipy_ufuncs():
-        assert compare(functools.partial(special_call, ufunc), range(12)) > 0, ufunc
-
-
-def test_scipys_own_errstate_is_followed():
-    values = np.ones(50_000)
-    values[-1] = 0
-    with threaded():
-        before = calls_taken()
-        refused = pytest.raises(scipy.special.SpecialFunctionError)
-        with scipy.special.errstate(singular="raise"), refused:
-            scipy.special.gammaln(values)
-        assert calls_taken() == before
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            assert scipy.special.gammaln(values)[-1] == np.inf
-        assert calls_taken() == before + 1
-
-
-def test_special_functions_that_are_imported_later_are_taken(run_python):
-    code = """
-        import numpy as np, mxstore as mxs
-        from mxstore.hooks.numpy.threads.sharing import calls_taken
-        values = np.ones(1 << 20)
-        mxs.set_num_threads(2)
-        mxs.install()
-        from scipy.special import expit
-        for _ in range(2):
-            before = calls_taken()
-            expit(values)
-            print(calls_taken() - before)
-            mxs.uninstall()
-    """
-    assert run_python(code).stdout.split() == ["1", "0"]
 
 
 def test_threadpoolctl_bounds_the_threads_and_restores_them(run_python):

@@ -6,20 +6,7 @@ import pytest
 from copy_reference import random_array
 
 import mxstore as mxs
-from mxstore.kernels.levels import LEVELS, cap_simd_level, simd_level
 from mxstore.kernels.plan import stream_from
-
-
-@pytest.fixture(params=LEVELS, scope="module")
-def level(request):
-    """Runs the test at each SIMD level that this processor has."""
-    before = simd_level()
-    cap_simd_level(request.param)
-    if simd_level() != request.param:
-        cap_simd_level(before)
-        pytest.skip(f"this processor has no {request.param}")
-    yield request.param
-    cap_simd_level(before)
 
 
 @pytest.fixture(params=[1, 3], ids="{} threads".format)

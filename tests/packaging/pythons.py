@@ -30,8 +30,12 @@ DECLARED = re.findall(r"Python :: (3\.\d+)", "\n".join(PROJECT["project"]["class
 OLDEST, NEWEST = PROJECT["project"]["requires-python"].removeprefix(">="), DECLARED[-1]
 FREE_THREADED = f"{NEWEST}t"
 VERSIONS = [*DECLARED, FREE_THREADED]
-# With 2.4 on Python 3.11, each release that gets threads is compared once.
-NUMPY = {"3.12": "2.3", "3.13": "2.5", "3.14": "2.6"}
+# With NumPy 2.4 and SciPy 1.17 on Python 3.11, each release that gets threads is compared once.
+COMPARED = {
+    "3.12": ["numpy==2.3.*"],
+    "3.13": ["numpy==2.5.*", "scipy==1.18.*"],
+    "3.14": ["numpy==2.6.*"],
+}
 
 
 def lower_bounds() -> list[str]:
@@ -72,9 +76,9 @@ def passes(version: str, python: Path) -> bool:
         [tree / ".venv/bin/python", "-m", "pip", "list", "--format=freeze"],
         [*make, "test", f"ARGS=-m 'not {left_out}'"],
     ]
-    if version in NUMPY:
+    if version in COMPARED:
         pip = [tree / ".venv/bin/python", "-m", "pip", "install", "-qq"]
-        commands.insert(1, [*pip, f"numpy=={NUMPY[version]}.*"])
+        commands.insert(1, [*pip, *COMPARED[version]])
     if version == OLDEST:
         pins = tree / "oldest.txt"
         pins.write_text("\n".join(lower_bounds()))

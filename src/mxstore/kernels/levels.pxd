@@ -26,6 +26,13 @@ cdef extern from "mxstore/kernels/simd/kernels.h" nogil:
     ctypedef void (*BandsKernel "mx_bands_kernel")(
         char*, ptrdiff_t, const char*, ptrdiff_t, size_t, size_t, char*
     ) noexcept nogil
+    ctypedef size_t (*RowsKernel "mx_rows_kernel")(
+        char*, const char*, ptrdiff_t, size_t, size_t
+    ) noexcept nogil
+    ctypedef void (*ColumnsKernel "mx_columns_kernel")(
+        char*, const char*, ptrdiff_t, size_t, size_t
+    ) noexcept nogil
+    ctypedef bint (*TestKernel "mx_test_kernel")(const char*, size_t) noexcept nogil
 
     ctypedef struct Kernels "mx_kernels":
         const char* name
@@ -41,6 +48,13 @@ cdef extern from "mxstore/kernels/simd/kernels.h" nogil:
         RunKernel[2][15] saturate
         AffineKernel[15] exact
         RunKernel[15] from_exact
+        RowsKernel[15] sum_rows
+        RowsKernel[15] max_rows
+        RowsKernel[15] min_rows
+        ColumnsKernel[15][15] sum_columns
+        TestKernel[5] has_nan
+        void (*correlate)(double*, size_t, size_t, const double*, size_t, int) noexcept nogil
+        void (*moving_mean)(double*, size_t, size_t, size_t) noexcept nogil
         RunKernel stream
         void (*fence)() noexcept nogil
 

@@ -28,6 +28,16 @@ def test_a_generated_call_goes_as_it_does_without_threads(generate):
     assert compare(generate, SEEDS) > 0.3
 
 
+@pytest.mark.parametrize("generate", [numpy_calls.matrix_reduction, numpy_calls.broadcast_call])
+def test_each_level_of_the_kernels_gives_numpys_bits(level, generate):
+    assert compare(generate, SEEDS[::3]) > 0.3
+
+
+@pytest.mark.parametrize("generate", numpy_calls.GENERATORS, ids=lambda each: each.__name__)
+def test_what_is_taken_on_one_thread_goes_as_it_does_in_numpy(generate):
+    compare(generate, SEEDS[::6], threads=1)
+
+
 def test_booleans_of_any_byte_go_as_they_do_without_threads():
     def generate(rng):
         rows = numpy_calls.array_of(rng, (12, 2100), "?", "hard", "C")[:, ::-1]

@@ -1,4 +1,4 @@
-/* The table of kernels. level.c fills one for each instruction set. No pointer need be aligned. */
+/* The table of kernels. level.c fills one for each instruction set. No bytes need be aligned. */
 #ifndef MXSTORE_KERNELS_H
 #define MXSTORE_KERNELS_H
 
@@ -14,6 +14,7 @@ enum { MX_SMALL_PLANE = 8192 };
 
 /* `count` contiguous elements; bytes, for `stream`. */
 typedef void (*mx_run_kernel)(char *dst, const char *src, size_t count);
+typedef int (*mx_test_kernel)(const char *src, size_t count);
 typedef void (*mx_affine_kernel)(char *dst, const char *src, const char *scale, const char *offset,
                                  size_t count);
 /* `count` pieces of `nbytes` each, a step apart. */
@@ -25,6 +26,13 @@ typedef void (*mx_transpose_kernel)(char *dst, ptrdiff_t dst_stride, const char 
 /* The same past the cache. `carried` is scratch: a cache line for each row. */
 typedef void (*mx_bands_kernel)(char *dst, ptrdiff_t dst_stride, const char *src,
                                 ptrdiff_t src_stride, size_t rows, size_t columns, char *carried);
+/* The next two take a matrix whose rows are contiguous and `stride` apart. This one reduces each
+ * row into an element of `dst`. It stops at a row that is left to NumPy, and returns its index. */
+typedef size_t (*mx_rows_kernel)(char *dst, const char *src, ptrdiff_t stride, size_t rows,
+                                 size_t columns);
+/* Adds each row to `dst` in turn. A NaN there may not be the one that NumPy would have kept. */
+typedef void (*mx_columns_kernel)(char *dst, const char *src, ptrdiff_t stride, size_t rows,
+                                  size_t columns);
 
 typedef struct {
     const char *name;
@@ -44,6 +52,14 @@ typedef struct {
     mx_affine_kernel exact[MX_TYPES];
     /* To a 64-bit type, saturating. float32's entry gives a float64 that is rounded to odd. */
     mx_run_kernel from_exact[MX_TYPES];
+    /* For float32 and float64. A sum adds to what is there, and also takes booleans into int64. */
+    mx_rows_kernel sum_rows[MX_TYPES], max_rows[MX_TYPES], min_rows[MX_TYPES];
+    mx_columns_kernel sum_columns[MX_TYPES][MX_TYPES]; /* From, to: those, and float32 to 64. */
+    mx_test_kernel has_nan[MX_WIDTHS]; /* For float16 to float64. */
+    /* See filters.h. With a `parity` of 1 the weights are symmetric, and with -1 antisymmetric. */
+    void (*correlate)(double *items, size_t length, size_t lanes, const double *weights,
+                      size_t size, int parity);
+    void (*moving_mean)(double *items, size_t length, size_t lanes, size_t size);
     mx_run_kernel stream; /* Copies past the cache. */
     void (*fence)(void);  /* Makes this thread's streamed bytes visible to others. */
 } mx_kernels;

@@ -6,7 +6,9 @@
 
 #include "arithmetic.h"
 #include "channels.h"
+#include "filters.h"
 #include "pieces.h"
+#include "reductions.h"
 #include "transposes.h"
 #if VECTOR == LINE
 #include "bands.h"
@@ -16,6 +18,7 @@
 #define TABLE(level) JOINED(mx_kernels_, level)
 #define QUOTED(level) #level
 #define NAME(level) QUOTED(level)
+#define FOR_FLOATS(kernel) [MX_FLOAT32] = kernel##_FLOAT32, [MX_FLOAT64] = kernel##_FLOAT64
 
 const mx_kernels TABLE(MX_LEVEL) = {
     .name = NAME(MX_LEVEL),
@@ -36,6 +39,16 @@ const mx_kernels TABLE(MX_LEVEL) = {
               [MX_FLOAT64] = affine_of_float64},
     .from_exact = {[MX_UINT64] = wide_to_uint64, [MX_INT64] = wide_to_int64,
                    [MX_FLOAT32] = wide_to_odd, [MX_FLOAT64] = wide_to_float64},
+    .sum_rows = {[MX_BOOL] = sum_rows_BOOL, FOR_FLOATS(sum_rows)},
+    .max_rows = {FOR_FLOATS(max_rows)},
+    .min_rows = {FOR_FLOATS(min_rows)},
+    .sum_columns = {[MX_BOOL][MX_INT64] = sum_columns_BOOL,
+                    [MX_FLOAT32][MX_FLOAT32] = sum_columns_FLOAT32,
+                    [MX_FLOAT32][MX_FLOAT64] = sum_columns_widened,
+                    [MX_FLOAT64][MX_FLOAT64] = sum_columns_FLOAT64},
+    .has_nan = {NULL, has_nan_FLOAT16, has_nan_FLOAT32, has_nan_FLOAT64, NULL},
+    .correlate = correlate,
+    .moving_mean = moving_mean,
     .stream = stream,
     .fence = fence,
 };

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 from numpy cimport npy_intp
 
 
@@ -83,6 +83,11 @@ cdef inline bint is_plain(value) noexcept:
     return holds_numbers(value) and cnp.PyArray_ISBEHAVED_RO(<cnp.ndarray>value)
 
 
+cdef inline bint is_contiguous(value) noexcept:
+    """Whether it is plain, in C order, and not empty."""
+    return is_plain(value) and cnp.PyArray_IS_C_CONTIGUOUS(value) and cnp.PyArray_SIZE(value) != 0
+
+
 cdef inline bint is_writable(cnp.ndarray array) noexcept:
     """Without a warning, and in any order: no two of its elements share a byte."""
     if not cnp.PyArray_ISWRITEABLE(array) or <unsigned>cnp.PyArray_FLAGS(array) >> WARNS_ON_WRITE:
@@ -99,6 +104,15 @@ cdef inline bint is_writable(cnp.ndarray array) noexcept:
         if shape[axis] > 1 and magnitude(strides[axis]) < reach:
             return False
     return True
+
+
+cdef inline bint is_same_view(cnp.ndarray first, cnp.ndarray second) noexcept:
+    return (
+        cnp.PyArray_DATA(first) == cnp.PyArray_DATA(second)
+        and first.descr is second.descr
+        and cnp.PyArray_SAMESHAPE(first, second)
+        and not memcmp(first.strides, second.strides, first.ndim * sizeof(npy_intp))
+    )
 
 
 cdef inline npy_intp magnitude(npy_intp stride) noexcept nogil:

@@ -4,8 +4,8 @@ A cast that meets a floating-point error is done again by NumPy, which then repo
 """
 
 from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int16_t
 from numpy cimport npy_intp
 
 from mxstore.capi.header cimport (
@@ -24,6 +24,7 @@ from mxstore.capi.header cimport (
 from mxstore.capi.memory cimport api
 from mxstore.hooks.numpy.threads.arrays cimport (
     PyArray_CanCastTypeTo,
+    PyArray_CastToType,
     PyArray_CheckAnyScalarExact,
     is_array,
     is_number,
@@ -34,6 +35,7 @@ from mxstore.hooks.numpy.threads.arrays cimport (
     read_layout,
 )
 from mxstore.hooks.numpy.threads.loops cimport is_weak, number_dtype, weak_scalar
+from mxstore.hooks.numpy.threads.nans cimport has_nan
 from mxstore.hooks.numpy.threads.sharing cimport is_large, run_ranges, threads_for
 from mxstore.kernels.ndarrays cimport may_overlap
 from mxstore.system.bits cimport trailing_zeros
@@ -41,6 +43,7 @@ from mxstore.system.floats cimport FE_TONEAREST, FE_UNDERFLOW, fegetround, take_
 
 import os
 
+import numpy as np
 from numpy._core import umath
 
 cnp.import_array()
@@ -150,14 +153,14 @@ cdef object cloned(cnp.ndarray array, cnp.dtype dtype, cnp.NPY_ORDER order):
         return NotImplemented
     if not is_large(cnp.PyArray_SIZE(array) * max(dtype.itemsize, array.descr.itemsize)):
         return NotImplemented
-    if widens and not (is_plain(array) and cnp.PyArray_ISONESEGMENT(array)):
+    if widens and not is_plain(array):
         return NotImplemented
     cdef cnp.ndarray result = new_like(array, dtype, order)
     cdef Copy copy
     read_layout(&copy.dst, result)
-    if widens and has_half_nan(array) or not copy_into(&copy, dtype, array):
+    if widens and has_nan(array) or not copy_into(&copy, dtype, array):
         return NotImplemented
-    return NotImplemented if narrows and has_half_nan(result) else result
+    return NotImplemented if narrows and has_nan(result) else result
 
 
 cdef bint is_half_cast(cnp.dtype half, cnp.dtype single) noexcept:
@@ -169,13 +172,14 @@ cdef bint is_half_cast(cnp.dtype half, cnp.dtype single) noexcept:
     )
 
 
-cdef bint has_half_nan(cnp.ndarray dense) noexcept:
-    cdef const int16_t* bits = <int16_t*>cnp.PyArray_DATA(dense)
-    cdef int16_t highest = 0
-    cdef npy_intp index
-    for index in range(cnp.PyArray_SIZE(dense)):
-        highest = max(highest, <int16_t>(bits[index] & 0x7FFF))
-    return highest > 0x7C00
+cdef cnp.ndarray cast_quietly(cnp.ndarray array, cnp.dtype dtype):
+    if not cnp.PyArray_CanCastSafely(array.descr.type_num, dtype.type_num):
+        return None
+    cdef bint widens = array.descr.kind in b"fc" and array.descr.type_num != dtype.type_num
+    if widens and np.logical_or.reduce(np.isnan(array), None):
+        return None
+    Py_INCREF(dtype)
+    return PyArray_CastToType(array, dtype, False)
 
 
 cdef cnp.NPY_CASTING casting_named(name) except *:

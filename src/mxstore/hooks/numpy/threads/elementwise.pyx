@@ -1,19 +1,17 @@
 """Whole ufunc calls, set up as NumPy sets them up."""
 
 cimport numpy as cnp
-from cpython.ref cimport Py_INCREF
-from libc.math cimport isnan
-from libc.string cimport memcmp
 from numpy cimport npy_intp
 
 from mxstore.hooks.numpy.threads.arrays cimport (
-    PyArray_CastToType,
     PyArray_CheckAnyScalarExact,
     holds_numbers,
     is_array,
+    is_same_view,
     is_writable,
     new_array,
 )
+from mxstore.hooks.numpy.threads.copies cimport cast_quietly
 from mxstore.hooks.numpy.threads.loops cimport (
     Choice,
     Loop,
@@ -23,6 +21,8 @@ from mxstore.hooks.numpy.threads.loops cimport (
     run_loop,
     weak_scalar,
 )
+from mxstore.hooks.numpy.threads.nans cimport has_nan
+from mxstore.hooks.numpy.threads.rows cimport has_short_rows, run_by_rows, stream_call
 from mxstore.hooks.numpy.threads.sharing cimport share
 from mxstore.hooks.numpy.threads.walks cimport (
     GRAIN,
@@ -33,6 +33,7 @@ from mxstore.hooks.numpy.threads.walks cimport (
     NPY_ITER_NO_SUBTYPE,
     NPY_ITER_READONLY,
     NPY_ITER_WRITEONLY,
+    STAGE,
     Cursor,
     Cuts,
     Walk,
@@ -58,10 +59,6 @@ cdef frozenset EXACT = frozenset([
     np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
 ])
 cdef frozenset WARN_OF_POSITIONAL_OUT = frozenset([np.maximum, np.minimum])
-
-cdef enum:
-    STAGE = 2 * GRAIN * 16  # Bytes.
-    LONG_ROW = 256  # Elements. Copying such rows into a buffer costs more than a call for each.
 
 
 cdef struct Job:
@@ -126,18 +123,8 @@ cdef object as_operand(value, out):
     if not holds_numbers(value) or cnp.PyArray_SIZE(value) == 0:
         return NotImplemented
     if out is not None and may_overlap(value, out) and not is_same_view(value, out):
-        return NotImplemented
+        return NotImplemented  # NumPy works on a copy.
     return value
-
-
-cdef bint is_same_view(cnp.ndarray first, cnp.ndarray second) noexcept:
-    """For any other overlap, NumPy works on a copy."""
-    return (
-        cnp.PyArray_DATA(first) == cnp.PyArray_DATA(second)
-        and first.descr is second.descr
-        and cnp.PyArray_SAMESHAPE(first, second)
-        and not memcmp(first.strides, second.strides, first.ndim * sizeof(npy_intp))
-    )
 
 
 cdef inline object type_of(operand):
@@ -175,49 +162,44 @@ cdef object run(ufunc, Choice choice, list operands, int inputs, size_t threads,
             uses[index] |= NPY_ITER_NO_BROADCAST | NPY_ITER_NO_SUBTYPE
     cdef Walk walk = start_walk(operands, choice.dtypes, uses, 0, NULL, buffered)
     if len(operands) == inputs + 1:
-        result = operands[inputs] = walk.operand(inputs)
-        # A given output keeps its buffer, since loops such as `isfinite` mishandle strides.
-        if is_direct and (is_fresh or ufunc in ARITHMETIC) and is_exact(ufunc, operands):
-            if walk.call_size > walk.row_size >= LONG_ROW:
-                walk = start_walk(operands, choice.dtypes, uses, 0, NULL, walk.row_size)
+        result = walk.operand(inputs)
     else:
         result = tuple([walk.operand(index) for index in range(inputs, len(operands))])
-    walk.prepare(threads)
-    cdef Job job = Job(choice.loop, walk.cursors, walk.cuts(inside_calls=True), NULL, 0)
-    if is_fresh and walk.call_size >= GRAIN and is_streamed(cnp.PyArray_NBYTES(result)):
-        job.output, job.stages = inputs, walk.scratch(STAGE)
-    flags[0] = share(run_units, &job, job.cuts.units, threads)
+    cdef bint streams = is_fresh and is_streamed(cnp.PyArray_NBYTES(result))
+    # A given output keeps its buffer, since loops such as `isfinite` mishandle strides.
+    if is_direct and (is_fresh or ufunc in ARITHMETIC) and has_short_rows(walk, inputs + 1) and (
+        is_exact(ufunc, operands[:inputs], choice.dtypes[inputs])
+    ):
+        flags[0] = run_by_rows(&choice.loop, walk, inputs + 1, threads, streams)
+    else:
+        flags[0] = run_as_numpy(&choice.loop, walk, inputs if streams else 0, threads)
     if choice.loop.ignores_flags:
         flags[0] = 0
     return result
 
 
-cdef bint is_exact(ufunc, list operands) except -1:
-    cdef cnp.ndarray operand
-    cdef bint has_floats = operands[-1].dtype.kind in "fc", has_number = False
-    for operand in operands[:-1]:
+cdef bint is_exact(ufunc, list inputs, cnp.dtype dtype) except -1:
+    """Whether the result is the same however the loop is called."""
+    cdef cnp.ndarray array, smallest = inputs[0]
+    cdef bint has_floats = dtype.kind in b"fc"
+    for array in inputs:
         # A boolean input may have a byte other than 0 or 1, which a loop's paths read differently.
-        if operand.descr.kind in b"bc":
+        if array.descr.kind in b"bc":
             return False
-        if operand.descr.kind == b"f":
-            has_floats = True
-            has_number |= operand.ndim == 0 and not isnan(operand.item())
-    return not has_floats or ufunc in EXACT or has_number and ufunc in ARITHMETIC
+        has_floats |= array.descr.kind == b"f"
+        if cnp.PyArray_SIZE(array) <= cnp.PyArray_SIZE(smallest):
+            smallest = array
+    if not has_floats or ufunc in EXACT:
+        return True
+    # Looking costs less than NumPy's buffers do, unless it is one more pass through memory.
+    return (
+        ufunc in ARITHMETIC and not is_streamed(cnp.PyArray_NBYTES(smallest))
+        and not has_nan(smallest)
+    )
 
 
 cdef inline bint needs_buffer(cnp.ndarray array, cnp.dtype dtype) noexcept:
     return not (cnp.PyArray_ISALIGNED(array) and cnp.PyArray_EquivTypes(array.descr, dtype))
-
-
-cdef cnp.ndarray cast_quietly(cnp.ndarray array, cnp.dtype dtype):
-    """None where NumPy's cast might warn, as of an overflow or a signalling NaN."""
-    if not cnp.PyArray_CanCastSafely(array.descr.type_num, dtype.type_num):
-        return None
-    cdef bint widens = array.descr.kind in b"fc" and array.descr.type_num != dtype.type_num
-    if widens and np.logical_or.reduce(np.isnan(array), None):
-        return None
-    Py_INCREF(dtype)
-    return PyArray_CastToType(array, dtype, False)
 
 
 cdef cnp.ndarray direct_result(list inputs, cnp.dtype dtype):
@@ -245,32 +227,28 @@ cdef cnp.ndarray direct_result(list inputs, cnp.dtype dtype):
     return new_array(dtype, model.ndim, model.shape, NULL, order == cnp.NPY_ARRAY_F_CONTIGUOUS)
 
 
+cdef int run_as_numpy(const Loop* loop, Walk walk, int streamed, size_t threads) except -1:
+    """Makes the very calls that NumPy would. Returns the floating-point flags."""
+    walk.prepare(threads)
+    cdef Job job = Job(loop[0], walk.cursors, walk.cuts(inside_calls=True), NULL, 0)
+    if streamed != 0 and walk.call_size >= GRAIN:
+        job.output, job.stages = streamed, walk.scratch(threads, STAGE)
+    return share(run_units, &job, job.cuts.units, threads)
+
+
 cdef void run_units(void* context, size_t worker, size_t begin, size_t end) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Cursor* cursor = &job.cursors[worker]
     seek(cursor, start_of(&job.cuts, begin), start_of(&job.cuts, end))
     while True:
         if job.output != 0:
-            stream_call(job, cursor, job.stages + worker * STAGE)
+            stream_call(
+                &job.loop, job.output, cursor.data, cursor.count[0], cursor.strides,
+                job.stages + worker * STAGE,
+            )
         else:
             run_loop(&job.loop, cursor.data, cursor.count[0], cursor.strides)
         if not cursor.advance(cursor.iterator):
             break
     if job.output != 0:
         kernels.fence()
-
-
-cdef void stream_call(const Job* job, const Cursor* cursor, char* stage) noexcept nogil:
-    """Writes by way of a stage, so that the result's old contents are never read from memory."""
-    cdef char* data[MAX_OPERANDS]
-    cdef npy_intp count, done = 0, width = cursor.strides[job.output]
-    cdef int index
-    while done < cursor.count[0]:
-        count = cursor.count[0] - done
-        count = GRAIN if count >= 2 * GRAIN else count
-        for index in range(job.output):
-            data[index] = cursor.data[index] + done * cursor.strides[index]
-        data[job.output] = stage
-        run_loop(&job.loop, data, count, cursor.strides)
-        kernels.stream(cursor.data[job.output] + done * width, stage, count * width)
-        done += count

@@ -9,7 +9,7 @@ import numpy as np
 from mxstore.base.registry import lock
 from mxstore.hooks.imports import when_imported
 from mxstore.hooks.numpy.handler import unwatched_context
-from mxstore.hooks.numpy.threads.versions import COMPARED_NUMPY, release_of
+from mxstore.hooks.numpy.threads.versions import COMPARED_NUMPY, compared_scipy_module, release_of
 
 
 class ThreadsHook:
@@ -27,6 +27,7 @@ class ThreadsHook:
         from mxstore.hooks.numpy.threads.threadpools import join_threadpoolctl
 
         when_imported("scipy.special", self._patch_scipy)
+        when_imported("scipy.ndimage", self._patch_scipy)
         when_imported("threadpoolctl", join_threadpoolctl)
 
     def _patch_scipy(self) -> None:
@@ -35,6 +36,7 @@ class ThreadsHook:
                 from mxstore.hooks.numpy.threads.ufuncs import patch_scipys
 
                 patch_scipys(self._on)
+                _patch_filters(self._on)
 
 
 @functools.cache
@@ -61,3 +63,13 @@ def _patch(on: bool) -> None:
     patch_methods(on)
     patch_indexing(on)
     patch_numpys(on)
+
+
+def _patch_filters(on: bool) -> None:
+    module = compared_scipy_module("scipy.ndimage._nd_image")
+    if module is not None:
+        from mxstore.hooks.numpy.threads.filters import patch_filters
+        from mxstore.hooks.numpy.threads.selfcheck import filters_agree
+
+        if unwatched_context().run(filters_agree, module):
+            patch_filters(module, on)

@@ -30,7 +30,7 @@ from mxstore.hooks.patching cimport Object, swap
 
 import numpy as np
 
-from mxstore.hooks.numpy.threads import selections
+from mxstore.hooks.numpy.threads import masks, selections
 
 cnp.import_array()
 
@@ -63,7 +63,7 @@ cdef Load numpy_get = <Load>indexing.mp_subscript
 cdef Store numpy_set = <Store>indexing.mp_ass_subscript
 cdef object numpy_int = np.intp
 cdef object index_handler = selections.index
-cdef object mask_handler = selections.fill_masked
+cdef object mask_handler = masks.put_masked
 
 
 def patch_indexing(bint on):
@@ -106,7 +106,7 @@ cdef inline size_t picked_nbytes(Object array, Object index) noexcept:
 cdef int set_item(Object array, Object index, Object value) noexcept:
     cdef Object result
     if value != NULL and is_large(nbytes_in(array)):
-        if is_array(index) and not is_array(value) or is_large(view_nbytes(array, index)):
+        if is_array(index) or is_large(view_nbytes(array, index)):
             result = (<StoreHandler><void*>try_store)(array, index, value)
             if is_answer(result):
                 Py_XDECREF(result)

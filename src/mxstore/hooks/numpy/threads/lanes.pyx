@@ -1,4 +1,4 @@
-"""Calls that treat each lane of an array on its own: `sort`, `argsort`, `argmax` and `accumulate`.
+"""Calls that treat each lane of an array on its own: `sort`, `argsort` and `argmax`.
 
 A lane is a line of elements along one axis. Each goes whole through NumPy's own function.
 """
@@ -21,7 +21,6 @@ from mxstore.hooks.numpy.threads.arrays cimport (
     read_layout,
 )
 from mxstore.hooks.numpy.threads.copies cimport cloned
-from mxstore.hooks.numpy.threads.loops cimport Choice, Loop, choose_reduction, run_loop
 from mxstore.hooks.numpy.threads.sharing cimport SORTING_COST, share, threads_for
 from mxstore.system.atomics cimport store_flag
 
@@ -51,7 +50,6 @@ cdef enum:
 
 cdef dict KINDS = {"quicksort": QUICK, "stable": STABLE, "mergesort": STABLE}
 cdef cnp.dtype INTP = np.dtype(np.intp)
-cdef frozenset ACCUMULATORS = frozenset([np.add, np.multiply, np.maximum, np.minimum])
 
 
 cdef struct Job:
@@ -63,7 +61,6 @@ cdef struct Job:
     void* function
     PyObject* owner  # NumPy's functions are given the array, though for numbers they ignore it.
     char* result
-    Loop loop
     bint failed      # Atomic.
 
 
@@ -251,42 +248,3 @@ cdef object find_in_whole(cnp.ndarray array, void* function, size_t threads):
         )
     (<Find>function)(extremes, PIECES, &piece, job.owner)
     return np.intp(places[piece])
-
-
-# Accumulating
-
-def accumulate(ufunc, given, /, axis=0, dtype=None, out=None):
-    if ufunc not in ACCUMULATORS or not is_plain(given) or out is not None:
-        return NotImplemented
-    cdef cnp.ndarray array = given
-    cdef int index, along = axis_of(axis, array.ndim)
-    cdef size_t threads = threads_for(2 * nbytes_in(<PyObject*>array))
-    if array.ndim < 2 or along < 0 or threads < 2 or not cnp.PyArray_ISONESEGMENT(array):
-        return NotImplemented
-    for index in range(array.ndim):
-        if array.shape[index] == 1:  # NumPy has its own strides for such an axis.
-            return NotImplemented
-    cdef Choice choice = choose_reduction(ufunc, array, dtype)
-    if choice is None or choice.dtypes != (array.descr,) * 3:
-        return NotImplemented
-    cdef Job job
-    start(&job, array, along)
-    cdef cnp.ndarray result = new_array(
-        choice.dtypes[0], array.ndim, array.shape, NULL, cnp.PyArray_ISFORTRAN(array)
-    )
-    job.loop, job.result = choice.loop, cnp.PyArray_BYTES(result)
-    return result if share(accumulate_lanes, &job, job.lanes, threads) == 0 else NotImplemented
-
-
-cdef void accumulate_lanes(void* context, size_t worker, size_t begin, size_t end) noexcept nogil:
-    cdef Job* job = <Job*>context
-    cdef char* data[3]
-    cdef npy_intp[3] strides
-    cdef npy_intp lane, offset, stride = job.array.strides[job.axis]
-    strides[0] = strides[1] = strides[2] = stride
-    for lane in range(<npy_intp>begin, <npy_intp>end):
-        offset = offset_of(job, lane)
-        memcpy(job.result + offset, job.array.data + offset, job.array.itemsize)
-        data[0], data[2] = job.result + offset, job.result + offset + stride
-        data[1] = job.array.data + offset + stride
-        run_loop(&job.loop, data, job.length - 1, strides)

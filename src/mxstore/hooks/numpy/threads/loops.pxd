@@ -1,4 +1,5 @@
 cimport numpy as cnp
+from libc.string cimport memcpy
 from numpy cimport npy_intp
 
 ctypedef int (*StridedLoop)(
@@ -51,3 +52,18 @@ cdef inline void fold(
     data[0], data[1], data[2] = total, items, total
     strides[0], strides[1], strides[2] = total_stride, stride, total_stride
     run_loop(loop, data, count, strides)
+
+
+cdef inline void take_in(
+    const Loop* loop, char* total, npy_intp total_stride, char* items, npy_intp stride,
+    npy_intp count, npy_intp start_width,
+) noexcept nogil:
+    """The same, but if `start_width` is not 0, each total starts as its first item, of that size.
+
+    That is how a reduction with no identity begins.
+    """
+    cdef npy_intp index, copied = 0 if start_width == 0 else 1 if total_stride == 0 else count
+    for index in range(copied):
+        memcpy(total + index * total_stride, items + index * stride, start_width)
+    if count > copied:
+        fold(loop, total, total_stride, items + copied * stride, stride, count - copied)

@@ -35,7 +35,16 @@ from mxstore.hooks.patching cimport (
 import numpy as np
 from numpy._core import _multiarray_umath as core
 
-from mxstore.hooks.numpy.threads import copies, joins, lanes, reductions, selections
+from mxstore.hooks.numpy.threads import (
+    accumulations,
+    copies,
+    joins,
+    lanes,
+    masks,
+    reductions,
+    searches,
+    selections,
+)
 
 cnp.import_array()
 
@@ -56,7 +65,7 @@ cdef enum:
 cdef enum Entry:
     COPY, COPY_KEEPING_ORDER, ASTYPE, FLATTEN, RAVEL, RESHAPE, FILL, ARRAY, ASARRAY, ASANYARRAY
     ASCONTIGUOUSARRAY, ASFORTRANARRAY, COPYTO, CONCATENATE, REDUCE, ACCUMULATE, WHERE, TAKE
-    PUTMASK, REPEAT, SORT, ARGSORT, ARGMAX, ARGMIN, ENTRIES
+    PUTMASK, REPEAT, SORT, ARGSORT, ARGMAX, ARGMIN, NONZERO, SEARCHSORTED, INTERP, ENTRIES
 
 
 cdef Patch[<int>ENTRIES] patches
@@ -134,6 +143,10 @@ cdef Object tuple_method(
 cdef inline bint is_large_to_cast(Object array) noexcept:
     """Whether it would be with elements of 8 bytes."""
     return is_array(array) and is_large(8 * count_in(array))
+
+
+cdef inline bint is_large_to_search(Object keys) noexcept:
+    return is_array(keys) and is_large(SORTING_COST * 8 * count_in(keys))
 
 
 cdef inline bint is_large_to_order(Object array, bint has_options) noexcept:
@@ -216,6 +229,20 @@ cdef Object take(Object array, Object* given, Py_ssize_t count, Object names) no
     return method(TAKE, wanted, array, given, count, names)
 
 
+cdef Object nonzero(Object array, Object given) noexcept:
+    return tuple_method(NONZERO, is_large_to_cast(array), array, given, NULL)
+
+
+cdef Object searchsorted(Object array, Object* given, Py_ssize_t count, Object names) noexcept:
+    cdef bint wanted = count != 0 and is_array(array) and is_large_to_search(given[0])
+    return method(SEARCHSORTED, wanted, array, given, count, names)
+
+
+cdef Object interp(Object module, Object* given, Py_ssize_t count, Object names) noexcept:
+    cdef bint wanted = count != 0 and is_large_to_search(given[0])
+    return function(INTERP, wanted, module, given, count, names)
+
+
 cdef Object reduce(Object ufunc, Object* given, Py_ssize_t count, Object names) noexcept:
     cdef bint wanted = count != 0 and is_large(reduction_nbytes(given[0]))
     return method(REDUCE, wanted, ufunc, given, count, names)
@@ -279,8 +306,8 @@ cdef Object concatenate(Object module, Object* given, Py_ssize_t count, Object n
 
 cdef Object where(Object module, Object* given, Py_ssize_t count) noexcept:
     cdef Object result
-    if count == 3 and is_large_to_cast(given[0]):
-        result = ask(WHERE, NULL, given, count, NULL)
+    if count in (1, 3) and is_large_to_cast(given[0]):
+        result = ask(WHERE if count == 3 else NONZERO, NULL, given, count, NULL)
         if is_answer(result):
             return result
     return (<Fast>patches[<int>WHERE].original)(module, given, count)
@@ -339,8 +366,10 @@ define(SORT, np.ndarray.sort, <void*>sort, lanes.sort)
 define(ARGSORT, np.ndarray.argsort, <void*>argsort, lanes.argsort)
 define(ARGMAX, np.ndarray.argmax, <void*>argmax, lanes.argmax)
 define(ARGMIN, np.ndarray.argmin, <void*>argmin, lanes.argmin)
+define(SEARCHSORTED, np.ndarray.searchsorted, <void*>searchsorted, searches.searchsorted)
+define(INTERP, core.interp, <void*>interp, searches.interp)
 define(REDUCE, np.ufunc.reduce, <void*>reduce, reductions.reduce)
-define(ACCUMULATE, np.ufunc.accumulate, <void*>accumulate, lanes.accumulate)
+define(ACCUMULATE, np.ufunc.accumulate, <void*>accumulate, accumulations.accumulate)
 define(ARRAY, core.array, <void*>array, copies.array)
 define(ASARRAY, core.asarray, <void*>asarray, copies.asarray)
 define(ASANYARRAY, core.asanyarray, <void*>asanyarray, copies.asarray)
@@ -348,13 +377,14 @@ define(
     ASCONTIGUOUSARRAY, core.ascontiguousarray, <void*>ascontiguousarray, copies.ascontiguousarray
 )
 define(ASFORTRANARRAY, core.asfortranarray, <void*>asfortranarray, copies.asfortranarray)
-define(COPYTO, core.copyto, <void*>copyto, selections.copyto)
+define(COPYTO, core.copyto, <void*>copyto, masks.copyto)
 define(CONCATENATE, core.concatenate, <void*>concatenate, joins.concatenate)
-define(PUTMASK, core.putmask, <void*>putmask, selections.fill_masked)
+define(PUTMASK, core.putmask, <void*>putmask, masks.fill_masked)
 define(WHERE, core.where, <void*>where, selections.where, METH_FASTCALL)
 
 cdef bint takes_tuples = definition_of(np.ndarray.fill).ml_flags == METH_VARARGS  # Before 2.6.
 cdef int with_dict = METH_VARARGS | METH_KEYWORDS
+cdef int with_nothing = METH_VARARGS if takes_tuples else METH_NOARGS
 if takes_tuples:
     define(FILL, np.ndarray.fill, <void*>fill_by_tuple, copies.fill, METH_VARARGS)
     define(RESHAPE, np.ndarray.reshape, <void*>reshape_by_tuple, copies.reshape, with_dict)
@@ -365,5 +395,6 @@ else:
     define(REPEAT, np.ndarray.repeat, <void*>repeat, joins.repeat)
 define(
     COPY_KEEPING_ORDER, np.ndarray.__copy__, <void*>copy_keeping_order, copies.copy_keeping_order,
-    METH_VARARGS if takes_tuples else METH_NOARGS,
+    with_nothing,
 )
+define(NONZERO, np.ndarray.nonzero, <void*>nonzero, masks.nonzero, with_nothing)

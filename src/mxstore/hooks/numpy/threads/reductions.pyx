@@ -15,9 +15,11 @@ from mxstore.hooks.numpy.threads.arrays cimport (
     holds_numbers,
     magnitude,
 )
-from mxstore.hooks.numpy.threads.loops cimport Choice, Loop, choose_reduction, fold
+from mxstore.hooks.numpy.threads.copies cimport table_type
+from mxstore.hooks.numpy.threads.loops cimport Choice, Loop, choose_reduction, fold, take_in
+from mxstore.hooks.numpy.threads.matrices cimport DONE, UNSUITED, Outcome, reduce_matrix
 from mxstore.hooks.numpy.threads.sharing cimport share, threads_for
-from mxstore.hooks.numpy.threads.sums cimport add_rows, count_true
+from mxstore.hooks.numpy.threads.sums cimport FloatSum, add_floats, count_true
 from mxstore.hooks.numpy.threads.walks cimport (
     GRAIN,
     NPY_ITER_ALIGNED,
@@ -36,8 +38,10 @@ from mxstore.hooks.numpy.threads.walks cimport (
     start_of,
     start_walk,
 )
+from mxstore.kernels.levels cimport kernels
 from mxstore.system.atomics cimport store_flag
 from mxstore.system.bits cimport round_up
+from mxstore.system.floats cimport FE_TONEAREST, fegetround
 
 import numpy as np
 
@@ -47,9 +51,7 @@ cdef enum:
     REDUCED = 1 << 30        # Added to an axis, it tells the iterator that a reduction may use it.
     LINE = 64
     COLUMNS_STEP = 256       # Bytes. No loop's vector code takes more at a time.
-    NARROW_COLUMNS = 1024    # Bytes. Up to here, calling NumPy's loop costs more than it saves.
-    WIDE_COLUMNS = 16384
-    TILE = 16384             # Bytes of results that stay in the first-level cache.
+    WIDE_COLUMNS = 16384     # Bytes.
     SMALL_RESULT = 65536     # Bytes. Each thread can have a copy.
     PAIRWISE_BLOCK = 128     # NumPy adds up to so many elements without halving them.
 
@@ -75,8 +77,6 @@ cdef struct Job:
     # Without the iterator
     char* items
     npy_intp stride
-    npy_intp outer_stride
-    npy_intp item_width  # If `add_rows` can take the items. Else 0.
     # With partial results
     Cuts cuts
     char* partials
@@ -108,8 +108,7 @@ def reduce(
         return NotImplemented
     if job.kept == 1 and ufunc in LOGICAL:  # NumPy stops at the first element that settles it.
         return NotImplemented
-    cdef bint counts = ufunc is add and cnp.PyArray_TYPE(array) == cnp.NPY_BOOL
-    if threads < 2 and not (counts or ufunc is add and job.inner == 1 < job.kept):
+    if threads < 2 and not (ufunc is add or ufunc in KEEP_NANS and job.outer == 1):
         return NotImplemented
     cdef Choice choice = choose_reduction(ufunc, array, dtype)
     if choice is None or not cnp.PyArray_EquivTypes(choice.dtypes[0], choice.dtypes[1]):
@@ -121,17 +120,25 @@ def reduce(
 
     job.loop = job.combine = choice.loop
     cdef tuple dtypes = choice.dtypes
-    if counts and dtypes[0].num == cnp.NPY_INT64:
+    if ufunc is add and cnp.PyArray_TYPE(array) == cnp.NPY_BOOL and dtypes[0].num == cnp.NPY_INT64:
         job.loop.function, dtypes = count_true, (dtypes[0], array.dtype)
+    cdef FloatSum sum = FloatSum(choice.loop, NULL, dtypes[0].itemsize)
+    if ufunc is add and dtypes[0].char in "fd" and fegetround() == FE_TONEAREST:
+        sum.kernel = kernels.sum_rows[table_type(dtypes[0])]
+        job.loop.function, job.loop.context = add_floats, &sum
     cdef Walk walk = start_reduction(array, dtypes, reduced, keepdims)
     cdef cnp.ndarray result = walk.operand(0)
-    walk.prepare(threads)
-    job.cursors = walk.cursors
-    job.result, job.itemsize = cnp.PyArray_BYTES(result), cnp.PyArray_ITEMSIZE(result)
     job.has_identity = ufunc not in EXTREMES
     if job.has_identity:
         cnp.PyArray_FillWithScalar(result, ufunc.identity)
-    if not split(&job, ufunc, walk, array, result, reduced):
+    cdef Outcome outcome = reduce_matrix(ufunc, &choice.loop, walk, threads)
+    if outcome == UNSUITED and (threads > 1 or job.loop.function != choice.loop.function):
+        walk.prepare(threads)
+        job.cursors = walk.cursors
+        job.result, job.itemsize = cnp.PyArray_BYTES(result), cnp.PyArray_ITEMSIZE(result)
+        if split(&job, ufunc, walk, array, result, reduced):
+            outcome = DONE
+    if outcome != DONE:
         return NotImplemented
     return result if result.ndim != 0 else result[()]
 
@@ -165,7 +172,6 @@ cdef bint group_axes(Job* job, cnp.ndarray array, uint64_t reduced) noexcept:
         passed, job.stride = magnitude(array.strides[found]), array.strides[found]
         if job.kept == 1 and reduced >> found & 1:
             job.outer *= array.shape[found]
-            job.outer_stride = job.stride
         elif job.inner == 1 and not reduced >> found & 1:
             job.kept *= array.shape[found]
         else:
@@ -207,20 +213,11 @@ cdef bint split(
         cnp.PyArray_NBYTES(result) <= SMALL_RESULT
     ):
         return by_totals(job, walk, array, result, reduced)
-    if job.inner > 1 or walk.row_size != job.kept:
+    if job.inner > 1 or walk.shape[0] != job.kept or walk.call_size < job.kept:
         return False
     # Threads that read the halves of short rows would each fetch all of them.
-    job.part = max(even_part(job, step, walk.threads), WIDE_COLUMNS // job.itemsize)
-    job.parts = max(job.kept // job.part, 1)
-    job.item_width, job.in_doubt = 0, False
-    if ufunc is add and is_float and array.descr.type_num in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE):
-        if cnp.PyArray_ISBEHAVED_RO(array) and job.stride == array.descr.itemsize:
-            if not is_direct or job.kept * job.itemsize <= NARROW_COLUMNS:
-                job.item_width = job.stride
-    if walk.rank == 2 and (job.item_width != 0 or is_direct and job.parts > 1):
-        job.partials = walk.scratch(2 * TILE)
-        return share(reduce_columns, job, job.parts, walk.threads) == 0 and not job.in_doubt
-    return job.parts > 1 and walk.call_size >= job.kept and by_kept(job, walk, job.part)
+    cdef npy_intp part = max(even_part(job, step, walk.threads), WIDE_COLUMNS // job.itemsize)
+    return job.kept // part > 1 and by_kept(job, walk, part)
 
 
 cdef inline npy_intp even_part(const Job* job, npy_intp step, size_t threads) noexcept:
@@ -251,67 +248,12 @@ cdef void reduce_kept(void* context, size_t worker, size_t begin, size_t end) no
         )
         while True:
             take_in(
-                job, cursor.data[0], cursor.strides[0], cursor.data[1], cursor.strides[1],
-                cursor.count[0], not job.has_identity and is_first_visit(cursor.iterator, 0),
+                &job.loop, cursor.data[0], cursor.strides[0], cursor.data[1], cursor.strides[1],
+                cursor.count[0],
+                job.itemsize if not job.has_identity and is_first_visit(cursor.iterator, 0) else 0,
             )
             if not cursor.advance(cursor.iterator):
                 break
-
-
-cdef void reduce_columns(void* context, size_t worker, size_t begin, size_t end) noexcept nogil:
-    """The same for a matrix, where finding a place in each row would cost more than the work."""
-    cdef Job* job = <Job*>context
-    cdef npy_intp width, tile = TILE // job.itemsize
-    cdef npy_intp first = part_start(job, begin), last = part_start(job, end)
-    while first < last:
-        width = tile if last - first >= tile + tile // 2 else last - first
-        reduce_tile(
-            job, job.partials + worker * 2 * TILE, job.result + first * job.itemsize,
-            job.items + first * job.stride, width,
-        )
-        first += width
-
-
-cdef void reduce_tile(
-    Job* job, char* totals, char* result, char* items, npy_intp width
-) noexcept nogil:
-    """`totals` is the thread's own. In the result, they would share lines with another's."""
-    cdef npy_intp row, nbytes = width * job.itemsize
-    memcpy(totals, result, nbytes)
-    if job.item_width != 0 and sum_tile(job, totals, items, width):
-        memcpy(result, totals, nbytes)
-        return
-    if job.item_width not in (0, job.itemsize):  # NumPy's loop would need the items cast.
-        store_flag(&job.in_doubt, True)
-        return
-    memcpy(totals, result, nbytes)
-    for row in range(job.outer):
-        take_in(
-            job, totals, job.itemsize, items + row * job.outer_stride, job.stride, width,
-            not job.has_identity and row == 0,
-        )
-    memcpy(result, totals, nbytes)
-
-
-cdef inline bint sum_tile(Job* job, char* totals, char* items, npy_intp width) noexcept nogil:
-    cdef npy_intp stride = job.outer_stride // job.item_width
-    if job.item_width == 8:
-        return add_rows(<double*>totals, <double*>items, stride, job.outer, width)
-    if job.itemsize == 8:
-        return add_rows(<double*>totals, <float*>items, stride, job.outer, width)
-    return add_rows(<float*>totals, <float*>items, stride, job.outer, width)
-
-
-cdef inline void take_in(
-    const Job* job, char* total, npy_intp total_stride, char* items, npy_intp stride,
-    npy_intp count, bint starts,
-) noexcept nogil:
-    """Where there is no identity, a result starts as its first item."""
-    cdef npy_intp index, copied = 0 if not starts else 1 if total_stride == 0 else count
-    for index in range(copied):
-        memcpy(total + index * total_stride, items + index * stride, job.itemsize)
-    if count > copied:
-        fold(&job.loop, total, total_stride, items + copied * stride, stride, count - copied)
 
 
 # A whole sum of floats. NumPy adds up its calls in turn, and within a call it adds by halves.
@@ -398,7 +340,7 @@ cdef bint by_totals(
         firsts = [slice(1 if reduced >> axis & 1 else None) for axis in range(array.ndim)]
         cnp.PyArray_CopyAnyInto(result, array[tuple(firsts)])
     job.partial_nbytes = round_up(nbytes, LINE) + LINE
-    job.partials = walk.scratch(job.partial_nbytes)
+    job.partials = walk.scratch(walk.threads, job.partial_nbytes)
     for worker in range(walk.threads):
         memcpy(job.partials + worker * job.partial_nbytes, job.result, nbytes)
     cdef npy_intp slab = job.kept * job.inner  # NumPy's buffers cannot be entered within one.

@@ -1,7 +1,6 @@
 """`where`, `take`, and indexing by one array. These only move bytes, so the loops are our own."""
 
 cimport numpy as cnp
-from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from numpy cimport npy_intp
@@ -12,14 +11,14 @@ from mxstore.hooks.numpy.threads.arrays cimport (
     Word,
     axis_of,
     holds_numbers,
-    is_plain,
-    is_writable,
-    nbytes_in,
+    is_contiguous,
     new_array,
 )
-from mxstore.hooks.numpy.threads.copies cimport assign, casting_named, scalar_for
+from mxstore.hooks.numpy.threads.copies cimport scalar_for
 from mxstore.hooks.numpy.threads.loops cimport is_weak
-from mxstore.hooks.numpy.threads.sharing cimport is_large, share, threads_for
+from mxstore.hooks.numpy.threads.masks cimport take_masked
+from mxstore.hooks.numpy.threads.places cimport gather
+from mxstore.hooks.numpy.threads.sharing cimport share, threads_for
 from mxstore.hooks.numpy.threads.walks cimport (
     NPY_ITER_ALIGNED,
     NPY_ITER_ALLOCATE,
@@ -33,7 +32,6 @@ from mxstore.hooks.numpy.threads.walks cimport (
     start_of,
     start_walk,
 )
-from mxstore.kernels.ndarrays cimport may_overlap
 from mxstore.system.atomics cimport store_flag
 
 import numpy as np
@@ -41,8 +39,7 @@ import numpy as np
 cnp.import_array()
 
 cdef enum:
-    BATCH = 1024       # Places, which are worked out before any item is moved.
-    MASK_BLOCK = 8192
+    BATCH = 1024  # Places, which are worked out before any item is moved.
     BUFFER = 8192
 
 ctypedef fused Index:
@@ -67,11 +64,9 @@ cdef struct Rows:  # Of a contiguous array, and those that are picked from it.
     char* picked
     npy_intp count
     npy_intp nbytes   # In each.
-    char* choice      # Indices or a mask.
-    npy_intp chosen   # How many of those there are.
+    char* indices
+    npy_intp chosen   # How many indices there are.
     int index_type
-    npy_intp block    # Elements of a mask that are counted together.
-    npy_intp* starts  # For each block of a mask, the picked rows before it.
     bint failed       # Atomic.
 
 
@@ -148,41 +143,6 @@ cdef inline void blend(
         )
 
 
-# Moving rows
-
-cdef inline void gather_words(
-    Word* picked, const Word* array, const npy_intp* places, npy_intp count
-) noexcept nogil:
-    cdef npy_intp index
-    for index in range(count):
-        picked[index] = array[places[index]]
-
-
-cdef void gather(
-    char* picked, const char* array, npy_intp nbytes, const npy_intp* places, npy_intp count
-) noexcept nogil:
-    cdef npy_intp index
-    if (<size_t>array | <size_t>picked) % nbytes != 0 or nbytes not in (1, 2, 4, 8):
-        for index in range(count):
-            memcpy(picked + index * nbytes, array + places[index] * nbytes, nbytes)
-    elif nbytes == 8:
-        gather_words(<uint64_t*>picked, <uint64_t*>array, places, count)
-    elif nbytes == 4:
-        gather_words(<uint32_t*>picked, <uint32_t*>array, places, count)
-    elif nbytes == 2:
-        gather_words(<uint16_t*>picked, <uint16_t*>array, places, count)
-    else:
-        gather_words(<uint8_t*>picked, <uint8_t*>array, places, count)
-
-
-cdef inline bint is_contiguous(value) noexcept:
-    return is_plain(value) and cnp.PyArray_IS_C_CONTIGUOUS(value) and cnp.PyArray_SIZE(value) != 0
-
-
-cdef inline npy_intp product(const npy_intp* lengths, int count) noexcept:
-    return cnp.PyArray_MultiplyList(<npy_intp*>lengths, count)
-
-
 # Indices
 
 def take(cnp.ndarray array, /, indices, axis=None, out=None, mode="raise"):
@@ -192,6 +152,10 @@ def take(cnp.ndarray array, /, indices, axis=None, out=None, mode="raise"):
         array, axis = cnp.PyArray_Ravel(array, cnp.NPY_CORDER), 0
     cdef int along = axis_of(axis, array.ndim)
     return NotImplemented if along < 0 else take_along(array, indices, along)
+
+
+cdef inline npy_intp product(const npy_intp* lengths, int count) noexcept:
+    return cnp.PyArray_MultiplyList(<npy_intp*>lengths, count)
 
 
 cdef object take_along(cnp.ndarray array, cnp.ndarray indices, int along):
@@ -214,7 +178,7 @@ cdef object take_along(cnp.ndarray array, cnp.ndarray indices, int along):
     memcpy(shape + along + indices.ndim, array.shape + along + 1, after * sizeof(npy_intp))
     cdef cnp.ndarray result = new_array(array.descr, rank, shape, NULL, False)
     job.array, job.picked = cnp.PyArray_BYTES(array), cnp.PyArray_BYTES(result)
-    job.choice, job.failed = cnp.PyArray_BYTES(indices), False
+    job.indices, job.failed = cnp.PyArray_BYTES(indices), False
     share(take_rows, &job, total, threads)
     return NotImplemented if job.failed else result
 
@@ -231,7 +195,7 @@ cdef void take_rows(void* context, size_t worker, size_t begin, size_t end) noex
             return
         gather(
             job.picked + done * job.nbytes, job.array + outer * job.count * job.nbytes, job.nbytes,
-            places, count,
+            &places[0], count,
         )
         done += count
 
@@ -240,14 +204,14 @@ cdef bint read_places(
     const Rows* job, npy_intp* places, npy_intp first, npy_intp count
 ) noexcept nogil:
     if job.index_type == cnp.NPY_INT64:
-        return check_places(places, <int64_t*>job.choice + first, count, job.count)
+        return check_places(places, <int64_t*>job.indices + first, count, job.count)
     if job.index_type == cnp.NPY_INT32:
-        return check_places(places, <int32_t*>job.choice + first, count, job.count)
+        return check_places(places, <int32_t*>job.indices + first, count, job.count)
     if job.index_type == cnp.NPY_UINT32:
-        return check_places(places, <uint32_t*>job.choice + first, count, job.count)
+        return check_places(places, <uint32_t*>job.indices + first, count, job.count)
     if job.index_type == cnp.NPY_UINT16:
-        return check_places(places, <uint16_t*>job.choice + first, count, job.count)
-    return check_places(places, <uint8_t*>job.choice + first, count, job.count)
+        return check_places(places, <uint16_t*>job.indices + first, count, job.count)
+    return check_places(places, <uint8_t*>job.indices + first, count, job.count)
 
 
 cdef inline bint check_places(
@@ -263,129 +227,15 @@ cdef inline bint check_places(
     return outside >> 63 == 0
 
 
-# Masks
-
-cdef bint is_mask_of(cnp.ndarray array, cnp.ndarray mask) noexcept:
-    """Whether it covers the array's first axes."""
-    return 0 < mask.ndim <= array.ndim and (
-        cnp.PyArray_CompareLists(mask.shape, array.shape, mask.ndim)
-    )
-
-
-cdef size_t start_masking(Rows* job, cnp.ndarray array, cnp.ndarray mask) noexcept:
-    """Returns the number of threads."""
-    job.array, job.choice = cnp.PyArray_BYTES(array), cnp.PyArray_BYTES(mask)
-    job.chosen = cnp.PyArray_SIZE(mask)
-    job.nbytes = cnp.PyArray_NBYTES(array) // job.chosen
-    job.block = max(MASK_BLOCK * 8 // max(job.nbytes, 8), 1)
-    return threads_for(nbytes_in(<PyObject*>array))
-
-
-cdef inline size_t blocks_in(const Rows* job) noexcept:
-    return (job.chosen + job.block - 1) // job.block
-
-
-cdef object take_masked(cnp.ndarray array, cnp.ndarray mask):
-    cdef Rows job
-    cdef size_t threads = start_masking(&job, array, mask)
-    cdef size_t block, blocks = blocks_in(&job)
-    cdef bytearray starts = bytearray((blocks + 1) * sizeof(npy_intp))
-    job.starts = <npy_intp*><char*>starts
-    share(count_blocks, &job, blocks, threads if is_large(job.chosen) else 1)
-    for block in range(blocks):
-        job.starts[block + 1] += job.starts[block]
-    if job.starts[blocks] < 2:  # NumPy has its own strides for such an axis.
-        return NotImplemented
-    cdef npy_intp[MAX_AXES] shape
-    cdef int rest = array.ndim - mask.ndim
-    shape[0] = job.starts[blocks]
-    memcpy(shape + 1, array.shape + mask.ndim, rest * sizeof(npy_intp))
-    cdef cnp.ndarray result = new_array(array.descr, 1 + rest, shape, NULL, False)
-    job.picked, job.failed = cnp.PyArray_BYTES(result), False
-    share(take_blocks, &job, blocks, threads)
-    return NotImplemented if job.failed else result
-
-
-cdef void count_blocks(void* context, size_t worker, size_t begin, size_t end) noexcept nogil:
-    cdef Rows* job = <Rows*>context
-    cdef const char* mask
-    cdef npy_intp block, index
-    cdef uint16_t count  # A block is short enough, and narrow sums are the fastest.
-    for block in range(<npy_intp>begin, <npy_intp>end):
-        mask, count = job.choice + block * job.block, 0
-        for index in range(min(job.block, job.chosen - block * job.block)):
-            count += mask[index] != 0
-        job.starts[block + 1] = count
-
-
-cdef inline npy_intp find_places(
-    npy_intp* places, const char* mask, npy_intp first, npy_intp end
-) noexcept nogil:
-    cdef npy_intp place, word_end, count = 0
-    cdef uint64_t word
-    while first < end:
-        word, word_end = 1, min(first + 8, end)
-        if word_end - first == 8:
-            memcpy(&word, mask + first, 8)
-        if word != 0:
-            for place in range(first, word_end):
-                places[count] = place
-                count += mask[place] != 0
-        first = word_end
-    return count
-
-
-cdef void take_blocks(void* context, size_t worker, size_t begin, size_t end) noexcept nogil:
-    cdef Rows* job = <Rows*>context
-    cdef npy_intp[BATCH] places
-    cdef npy_intp count, done = job.starts[begin]
-    cdef npy_intp first = begin * job.block, stop = min(<npy_intp>end * job.block, job.chosen)
-    while first < stop:
-        count = find_places(places, job.choice, first, min(first + BATCH, stop))
-        if done + count > job.starts[end]:  # Another thread has changed the mask.
-            break
-        gather(job.picked + done * job.nbytes, job.array, job.nbytes, places, count)
-        done += count
-        first += BATCH
-    if done != job.starts[end]:
-        store_flag(&job.failed, True)
-
-
-cdef inline void scatter(
-    Word* array, Word value, const npy_intp* places, npy_intp count
-) noexcept nogil:
-    cdef npy_intp index
-    for index in range(count):
-        array[places[index]] = value
-
-
-cdef void fill_blocks(void* context, size_t worker, size_t begin, size_t end) noexcept nogil:
-    cdef Rows* job = <Rows*>context
-    cdef npy_intp[BATCH] places
-    cdef npy_intp count
-    cdef npy_intp first = begin * job.block, stop = min(<npy_intp>end * job.block, job.chosen)
-    while first < stop:
-        count = find_places(places, job.choice, first, min(first + BATCH, stop))
-        if job.nbytes == 8:
-            scatter(<uint64_t*>job.array, (<uint64_t*>job.picked)[0], places, count)
-        elif job.nbytes == 4:
-            scatter(<uint32_t*>job.array, (<uint32_t*>job.picked)[0], places, count)
-        elif job.nbytes == 2:
-            scatter(<uint16_t*>job.array, (<uint16_t*>job.picked)[0], places, count)
-        else:
-            scatter(<uint8_t*>job.array, (<uint8_t*>job.picked)[0], places, count)
-        first += BATCH
-
-
 def index(cnp.ndarray array, cnp.ndarray choice, /):
     """`array[choice]`"""
     if not (is_contiguous(array) and is_contiguous(choice)) or array.ndim == 0:
         return NotImplemented
     if has_unit_axis(array) or has_unit_axis(choice):  # NumPy has its own strides for those.
         return NotImplemented
-    if choice.descr.type_num != cnp.NPY_BOOL:
-        return take_along(array, choice, 0)
-    return take_masked(array, choice) if is_mask_of(array, choice) else NotImplemented
+    if choice.descr.type_num == cnp.NPY_BOOL:
+        return take_masked(array, choice)
+    return take_along(array, choice, 0)
 
 
 cdef bint has_unit_axis(cnp.ndarray array) noexcept:
@@ -394,33 +244,3 @@ cdef bint has_unit_axis(cnp.ndarray array) noexcept:
         if array.shape[axis] == 1:
             return True
     return False
-
-
-def fill_masked(array, mask, value, /):
-    """`array[mask] = value`, and `putmask`"""
-    if not (is_plain(array) and is_plain(mask) and cnp.PyArray_TYPE(mask) == cnp.NPY_BOOL):
-        return NotImplemented
-    cdef int orders = cnp.NPY_ARRAY_C_CONTIGUOUS | cnp.NPY_ARRAY_F_CONTIGUOUS
-    if not cnp.PyArray_FLAGS(array) & cnp.PyArray_FLAGS(mask) & orders:
-        return NotImplemented
-    if not (cnp.PyArray_SAMESHAPE(array, mask) and is_writable(array)) or may_overlap(array, mask):
-        return NotImplemented
-    cdef cnp.ndarray scalar = scalar_for(value, array.dtype)
-    if scalar is None or cnp.PyArray_ISCOMPLEX(array) or cnp.PyArray_SIZE(array) == 0:
-        return NotImplemented
-    cdef Rows job
-    cdef size_t threads = start_masking(&job, array, mask)
-    if not cnp.PyArray_EquivTypes(scalar.descr, array.dtype):
-        return NotImplemented
-    job.picked = cnp.PyArray_BYTES(scalar)
-    share(fill_blocks, &job, blocks_in(&job), threads)
-    return None
-
-
-def copyto(cnp.ndarray dst, src, /, casting="same_kind", where=True):
-    cdef cnp.NPY_CASTING rule = casting_named(casting)
-    if is_weak(src) and rule < cnp.NPY_SAFE_CASTING:
-        return NotImplemented
-    if where is not True:
-        return fill_masked(dst, where, src)
-    return None if assign(dst, src, rule) else NotImplemented

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,10 @@ _CALLS: dict[str, Callable[[Array], Any]] = {
     "a cast": lambda rows: rows.T.astype(np.int16),
     "a concatenation": lambda rows: np.concatenate([rows.T, rows.T]),
     "a search": lambda rows: rows.argmax(1),
+    "a sum of each short row": lambda rows: np.add.reduce(rows.reshape(-1, 43), 1),
+    "a sum of short rows": lambda rows: rows.reshape(-1, 3) + rows[0, :3],
+    "a running sum": lambda rows: np.add.accumulate(rows, 0),
+    "a list of places": lambda rows: (rows % 2 < 1).nonzero()[1],
 }
 
 
@@ -42,6 +47,24 @@ def find_difference(patch: Callable[[bool], None]) -> str | None:
         patch(False)
         set_policy()
     return None
+
+
+@functools.cache
+def filters_agree(module: Any) -> bool:
+    """They would not if the compiler of SciPy's `_nd_image` had fused products with sums."""
+    from mxstore.hooks.numpy.threads import filters  # Late, since few programs need it.
+
+    rows = np.sqrt(np.arange(1.0, 1 + 11 * 13)).reshape(11, 13)
+    weights = 1 / np.array([[7, 3, 11, 3, 7], [7, 3, 11, -3, -7], [7, 3, 11, 13, 17]])
+    calls = [(module.correlate1d, filters.correlate, each) for each in weights]
+    for scipys, ours, window in [*calls, (module.uniform_filter1d, filters.moving_mean, 5)]:
+        for mode in range(5):
+            expected, found = np.zeros((2, *rows.shape))
+            scipys(rows, window, mode % 2, expected, mode, 0.5, 1)
+            ours(rows, window, mode % 2, found, mode, 0.5, 1)
+            if found.tobytes() != expected.tobytes():
+                return False
+    return True
 
 
 def _describe(result: Array) -> tuple[object, ...]:

@@ -116,7 +116,7 @@ cdef Object call_large(
 ) noexcept:
     cdef int flags = 0
     cdef Object result
-    if threads < 2:
+    if threads < 2 and not broadcasts_rows(ufunc, arguments):
         return numpy_call(ufunc, arguments, count, names)
     result = (<UfuncHandler><void*>try_ufunc)(
         ufunc, arguments, PyVectorcall_NARGS(count), names, threads, special, &flags
@@ -124,6 +124,14 @@ cdef Object call_large(
     if not is_answer(result):
         return numpy_call(ufunc, arguments, count, names)
     return reported(ufunc, result, flags)
+
+
+cdef inline bint broadcasts_rows(Object ufunc, Object* arguments) noexcept:
+    """Such a call may be faster than NumPy's even on one thread."""
+    if (<PyUFuncObject*>ufunc).nin != 2 or not (is_array(arguments[0]) and is_array(arguments[1])):
+        return False
+    cdef size_t first = count_in(arguments[0]), second = count_in(arguments[1])
+    return first != second and min(first, second) > 1
 
 
 cdef inline Object reported(Object ufunc, Object result, int flags) noexcept:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from mxstore.hooks.numpy.threads.ufunc_patches import patch_ufunc
-from mxstore.hooks.numpy.threads.versions import COMPARED_SCIPY, release_of
+from mxstore.hooks.numpy.threads.versions import compared_scipy_module
 
 _COSTLY = """
     arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt cos cosh divmod exp exp2 expm1
@@ -44,8 +44,6 @@ def numpy_ufuncs() -> list[np.ufunc]:
 
 def scipy_ufuncs() -> list[np.ufunc]:
     """There are none until the program has imported them."""
-    special = sys.modules.get("scipy.special._ufuncs")
-    if special is None or release_of(sys.modules["scipy"]) not in COMPARED_SCIPY:
-        return []
+    special = compared_scipy_module("scipy.special._ufuncs")
     found = (getattr(special, name, None) for name in _SPECIAL.split())
     return [each for each in found if isinstance(each, np.ufunc)]

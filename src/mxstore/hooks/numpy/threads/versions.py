@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 COMPARED_NUMPY = ("2.3", "2.4", "2.5", "2.6")  # Earlier ones fill their buffers in another way.
-COMPARED_SCIPY = ("1.17",)
+COMPARED_SCIPY = ("1.17", "1.18")
+
+
+def compared_scipy_module(name: str) -> Any:
+    """None unless the program has imported it, from a release that has been compared."""
+    module = sys.modules.get(name)
+    return module if module and release_of(sys.modules["scipy"]) in COMPARED_SCIPY else None
 
 
 def release_of(package: Any) -> str:

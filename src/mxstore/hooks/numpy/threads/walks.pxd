@@ -8,6 +8,9 @@
 cimport numpy as cnp
 from numpy cimport npy_intp
 
+from mxstore.hooks.numpy.threads.arrays cimport MAX_AXES
+
+
 cdef extern from "numpy/arrayobject.h" nogil:
     ctypedef struct Iterator "NpyIter":
         pass
@@ -23,6 +26,7 @@ cdef extern from "numpy/arrayobject.h" nogil:
 cdef enum:
     MAX_OPERANDS = 4
     GRAIN = 1024  # Elements.
+    STAGE = 2 * GRAIN * 16  # Bytes, for the longest unit of the widest type.
 
 
 cdef struct Cursor:  # One thread's. The pointers show the current call.
@@ -48,15 +52,18 @@ cdef class Walk:
     cdef npy_intp size
     cdef npy_intp call_size  # The longest of NumPy's calls, unless it is reducing in its buffers.
     cdef bint is_long        # They are longer than a buffer, so they use none.
-    cdef int rank            # Once axes that follow on are merged, as for the next.
-    cdef npy_intp row_size
+    cdef int rank            # Once axes that follow on are merged.
+    cdef npy_intp[MAX_AXES] shape  # From the innermost axis.
     cdef npy_intp period
 
     cdef cnp.ndarray operand(self, int index)
+    # Where the walk starts in an operand, and each operand's stride along one of its axes.
+    cdef char* origin_of(self, int index) noexcept
+    cdef const npy_intp* strides_on(self, int axis) noexcept
     # Gives each of `threads` a cursor.
     cdef int prepare(self, size_t threads) except -1
     # Once: `nbytes` for each thread, in whole cache lines. The caller's stack may be tiny.
-    cdef char* scratch(self, size_t nbytes) except NULL
+    cdef char* scratch(self, size_t threads, size_t nbytes) except NULL
     # With `inside_calls` false, each unit is one whole call.
     cdef Cuts cuts(self, bint inside_calls) noexcept
 

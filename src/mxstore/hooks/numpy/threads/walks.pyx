@@ -2,7 +2,6 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdlib cimport free, malloc
 
-from mxstore.hooks.numpy.threads.arrays cimport MAX_AXES
 from mxstore.system.pages cimport aligned_free, aligned_malloc
 
 from numpy._core import umath
@@ -27,6 +26,8 @@ cdef extern from "numpy/arrayobject.h":
     npy_intp* NpyIter_GetInnerStrideArray(Iterator*)
     npy_intp* NpyIter_GetInnerLoopSizePtr(Iterator*)
     cnp.PyArrayObject** NpyIter_GetOperandArray(Iterator*)
+    char** NpyIter_GetInitialDataPtrArray(Iterator*)
+    npy_intp* NpyIter_GetAxisStrideArray(Iterator*, int)
     npy_intp NpyIter_GetIterSize(Iterator*)
     npy_intp NpyIter_GetBufferSize(Iterator*)
     int NpyIter_GetNDim(Iterator*)
@@ -46,6 +47,12 @@ cdef class Walk:
 
     cdef cnp.ndarray operand(self, int index):
         return <cnp.ndarray>NpyIter_GetOperandArray(self.first)[index]
+
+    cdef char* origin_of(self, int index) noexcept:
+        return NpyIter_GetInitialDataPtrArray(self.first)[index]
+
+    cdef const npy_intp* strides_on(self, int axis) noexcept:
+        return NpyIter_GetAxisStrideArray(self.first, axis)
 
     cdef int prepare(self, size_t threads) except -1:
         self.cursors = <Cursor*>malloc(threads * sizeof(Cursor))
@@ -68,8 +75,8 @@ cdef class Walk:
             cursor.count = NpyIter_GetInnerLoopSizePtr(iterator)
         return 0
 
-    cdef char* scratch(self, size_t nbytes) except NULL:
-        self.space = aligned_malloc(self.threads * nbytes, 64)
+    cdef char* scratch(self, size_t threads, size_t nbytes) except NULL:
+        self.space = aligned_malloc(threads * nbytes, 64)
         if self.space == NULL:
             raise MemoryError
         return <char*>self.space
@@ -109,16 +116,15 @@ cdef Walk start_walk(
         -1 if axes == NULL else cnp.PyArray_NDIM(operands[1]), NULL if axes == NULL else all_axes,
         NULL, buffered,
     )
-    cdef npy_intp[MAX_AXES] shape  # From the innermost axis.
-    NpyIter_GetShape(walk.first, shape)
+    NpyIter_GetShape(walk.first, walk.shape)
     walk.size, walk.rank = NpyIter_GetIterSize(walk.first), NpyIter_GetNDim(walk.first)
     if walk.size < 2:  # An empty output, say. NumPy also turns some single results into scalars.
         raise ValueError("there is nothing to share")
     walk.call_size = NpyIter_GetBufferSize(walk.first)
     walk.is_long = walk.call_size > buffered
     # A buffer holds whole rows or planes, and stops at the end of the next axis out.
-    walk.period = walk.row_size = shape[0]
+    walk.period = walk.shape[0]
     for index in range(1, walk.rank):
         if walk.period < walk.call_size:
-            walk.period *= shape[index]
+            walk.period *= walk.shape[index]
     return walk

@@ -1,0 +1,9 @@
+from typing import Any
+
+def patch_filters(module: Any, on: bool) -> None: ...
+def correlate(
+    source: Any, weights: Any, axis: Any, to: Any, mode: Any, constant: Any, origin: Any, /
+) -> Any: ...
+def moving_mean(
+    source: Any, size: Any, axis: Any, to: Any, mode: Any, constant: Any, origin: Any, /
+) -> Any: ...

@@ -1,0 +1,11 @@
+from mxstore.hooks.numpy.threads.loops cimport Loop
+from mxstore.hooks.numpy.threads.walks cimport Walk
+
+cdef enum Outcome:
+    UNSUITED  # Nothing was written.
+    IN_DOUBT  # NumPy has to do it.
+    DONE
+
+
+# The walk's first operand is the result, which holds the identity if the ufunc has one.
+cdef Outcome reduce_matrix(ufunc, const Loop* loop, Walk walk, size_t threads) except *

@@ -1,0 +1,1 @@
+# Native only: matrices.pxd is the interface.

@@ -1,0 +1,1 @@
+# Native only: nans.pxd is the interface.

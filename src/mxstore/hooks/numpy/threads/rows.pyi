@@ -1,0 +1,1 @@
+# Native only: rows.pxd is the interface.
