@@ -51,7 +51,10 @@ class Table(ctypes.Structure):
         ("num_threads", CFUNCTYPE(c_size_t)),
         ("spare_threads", CFUNCTYPE(c_size_t)),
         ("copy", CFUNCTYPE(c_int, Arrays, Arrays, c_size_t, POINTER(c_int))),
-        ("copy_on", CFUNCTYPE(c_int, ParallelFor, Arrays, Arrays, c_size_t, POINTER(c_int))),
+        (
+            "copy_on",
+            CFUNCTYPE(c_int, ParallelFor, Arrays, Arrays, c_size_t, c_size_t, POINTER(c_int)),
+        ),
         ("parallel_for", ParallelFor),
         ("stream_open", CFUNCTYPE(c_void_p, c_void_p, c_int)),
         ("stream_close", CFUNCTYPE(None, c_void_p)),

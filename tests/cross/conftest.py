@@ -25,6 +25,14 @@ KERNELS = [
     "affine64",
     "stream",
     "bands",
+    "squares",
+    "sum_rows",
+    "max_rows",
+    "min_rows",
+    "sum_columns",
+    "has_nan",
+    "correlate",
+    "moving_mean",
 ]
 
 

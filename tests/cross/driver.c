@@ -10,7 +10,10 @@
 
 extern const mx_kernels mx_kernels_tested;
 
-enum { PIECES, TRANSPOSE, PIXELS, SWAP, CAST, ROUND_TO_ODD, AFFINE32, AFFINE64, STREAM, BANDS };
+enum {
+    PIECES, TRANSPOSE, PIXELS, SWAP, CAST, ROUND_TO_ODD, AFFINE32, AFFINE64, STREAM, BANDS, SQUARES,
+    SUM_ROWS, MAX_ROWS, MIN_ROWS, SUM_COLUMNS, HAS_NAN, CORRELATE, MOVING_MEAN
+};
 
 struct request {
     int64_t kernel, row, column;     /* Which member of the table, and its indices. */
@@ -43,6 +46,22 @@ static void run(const mx_kernels *table, struct request call, char *memory) {
         table->bands[call.row](dst, call.dst_stride, src, call.src_stride, count, call.second_count,
                                memory + call.scale);
         return table->fence();
+    case SQUARES: /* The scale's place is that of the rows' places. */
+        return table->squares[call.row](dst, (const ptrdiff_t *)scale, src, call.src_stride, count,
+                                        call.second_count);
+    case SUM_ROWS ... MIN_ROWS: {
+        const mx_rows_kernel *kinds[] = {table->sum_rows, table->max_rows, table->min_rows};
+        kinds[call.kernel - SUM_ROWS][call.row](dst, src, call.src_stride, count, call.second_count);
+        return;
+    }
+    case SUM_COLUMNS:
+        return table->sum_columns[call.row][call.column](dst, src, call.src_stride, count,
+                                                         call.second_count);
+    case HAS_NAN: *dst = (char)table->has_nan[call.row](src, count); return;
+    case CORRELATE: /* The source is the weights, and the indices are their number and parity. */
+        return table->correlate((double *)dst, count, call.second_count, (const double *)src,
+                                call.row, (int)call.column);
+    case MOVING_MEAN: return table->moving_mean((double *)dst, count, call.second_count, call.row);
     default: abort();
     }
 }

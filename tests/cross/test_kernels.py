@@ -87,6 +87,23 @@ def test_bands_stream_to_rows_that_start_anywhere_in_a_line(run_kernel, width):
         assert np.array_equal(actual, memory), (rows, columns, start, padding)
 
 
+@pytest.mark.parametrize("driver_command", ["emulated-avx512"], indirect=True)
+@pytest.mark.parametrize("width", WIDTHS)
+def test_squares_put_each_row_at_its_own_place(run_kernel, width):
+    side = 64 // width
+    for rows, columns in itertools.product([side - 1, side, 2 * side + 1, 4 * side], repeat=2):
+        order, stride = np.random.default_rng(0).permutation(rows), columns * width + 3
+        dst_at = 8 * rows + MARGIN
+        src_at = dst_at + rows * stride + MARGIN
+        memory = random_array(src_at + rows * columns * width + MARGIN, "u1")
+        memory[: 8 * rows].view("i8")[:] = order * stride
+        call = {"indices": (WIDTHS.index(width), 0), "strides": (0, rows * width)}
+        actual = run_kernel("squares", memory, (dst_at, src_at, 0), (rows, columns), **call)
+        src = np.ndarray((columns, rows), f"V{width}", memory, src_at).T
+        np.ndarray(src.shape, src.dtype, memory, dst_at, (stride, width))[order] = src
+        assert np.array_equal(actual, memory), (rows, columns)
+
+
 def test_pieces_of_any_size_move_at_any_step(run_kernel):
     for size, count in itertools.product([*range(1, 67), 127, 128, 129, 1024, 1025], [1, 131]):
         for steps in [(size, -size), (size, 0), (size, 2 * size), (size + 3, size + 1)]:

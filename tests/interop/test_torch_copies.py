@@ -248,6 +248,7 @@ TAKEN = {
     "short rows": lambda: noise(100_000, 4)[:, :3].contiguous(),
     "grey to colour": lambda: noise(400, 400, 1).expand(-1, -1, 3).contiguous(),
     "stack": lambda: torch.stack([picture.permute(2, 0, 1) for picture in pictures()]),
+    "a large stack": lambda: torch.stack(list(noise(40, 130_001))),
     "interleaving": lambda: torch.cat(list(noise(3, 100_000, 2)), 1)[:, ::2].contiguous(),
     "index_select": lambda: (
         noise(4, 300, 300).transpose(1, 2).index_select(0, torch.tensor([3, 1]))

@@ -1,4 +1,4 @@
-"""The layouts that have routes of their own: tiles, channels, short runs, stages and bands."""
+"""The layouts that have routes of their own: tiles, channels, short runs, stages, bands and squares."""
 
 import itertools
 import math
@@ -97,6 +97,29 @@ def test_streamed_planes_transpose_into_rows_of_any_alignment(
         memory = np.empty(2 * rows * row, "u1")
         dst = np.ndarray(src.shape, dtype, memory, 0, (src.shape[1] * row, row, width))
         check_fenced(dst, src)
+
+
+@widths
+def test_source_rows_that_span_two_axes_transpose(check_fenced, threads, dtype):
+    rng, width = random.Random(dtype), np.dtype(dtype).itemsize
+    for _ in range(30):
+        short = rng.choice([2, 3, 9, 64 // width + 1, 255 // width])
+        long = rng.choice([256, 600, 1100]) // (short * width) + rng.choice([1, 2])
+        columns = rng.choice([256, 300, 4200]) // width + rng.choice([0, 1])
+        planes = np.empty((3, columns, long + rng.choice([0, 1]), short), dtype)[:, :, :long]
+        src = planes[:, :: rng.choice([1, -1])].transpose(*rng.sample([0, 2, 3], 3), 1)
+        check_fenced(np.empty((*src.shape[:3], columns + 1), dtype)[..., 1:], src)
+        check_fenced(dense(src), src)
+
+
+@widths
+@pytest.mark.parametrize("side", [2, 7, 16])
+def test_patches_go_from_planar_to_interleaved(check_fenced, threads, either_route, dtype, side):
+    for channels in (2, 3, 4):
+        images = np.empty((2, channels, 100 // side, side, 130 // side, side), dtype)
+        for src in (images, images[:, ::-1], images[..., ::-1]):
+            src = src.transpose(0, 2, 4, 3, 5, 1)
+            check_fenced(dense(src), src)
 
 
 @pytest.mark.parametrize(("dst_type", "src_type"), [("u1", "u1"), ("u2", "u2"), ("f4", "i2")])

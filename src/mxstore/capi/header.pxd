@@ -47,7 +47,7 @@ cdef extern from "mxstore.h" nogil:
         size_t (*spare_threads)() noexcept nogil
         int (*copy)(const mx_array*, const mx_array*, size_t, int*) noexcept nogil
         int (*copy_on)(
-            mx_parallel_for, const mx_array*, const mx_array*, size_t, int*
+            mx_parallel_for, const mx_array*, const mx_array*, size_t, size_t, int*
         ) noexcept nogil
         mx_parallel_for parallel_for
         mx_stream* (*stream_open)(mx_device*, int) noexcept nogil

@@ -8,4 +8,6 @@ cdef enum:
 cdef bint is_valid(const mx_array* array) noexcept nogil
 cdef Strided strided_of(const mx_array* array) noexcept nogil
 # Returns a status, or EMPTY.
-cdef int plan_arrays(Plan* plan, const mx_array* dst, const mx_array* src) noexcept nogil
+cdef int plan_arrays(
+    Plan* plan, const mx_array* dst, const mx_array* src, size_t job_nbytes=*
+) noexcept nogil

@@ -51,7 +51,9 @@ cdef Strided strided_of(const mx_array* array) noexcept nogil:
     )
 
 
-cdef int plan_arrays(Plan* plan, const mx_array* dst, const mx_array* src) noexcept nogil:
+cdef int plan_arrays(
+    Plan* plan, const mx_array* dst, const mx_array* src, size_t job_nbytes=0
+) noexcept nogil:
     cdef int axis
     if not (is_valid(dst) and is_valid(src) and dst.rank == src.rank):
         return MX_INVALID
@@ -71,7 +73,7 @@ cdef int plan_arrays(Plan* plan, const mx_array* dst, const mx_array* src) noexc
         found = keep_bytes(&plan.conversion, operands[0].itemsize)
     else:
         found = find_conversion(&plan.conversion, kernels, element_of(dst), element_of(src), NULL)
-    return MX_OK if found and plan_copy(plan, operands, 2) else MX_UNSUPPORTED
+    return MX_OK if found and plan_copy(plan, operands, 2, job_nbytes) else MX_UNSUPPORTED
 
 
 cdef inline size_t allowed(size_t threads) noexcept nogil:
@@ -81,14 +83,15 @@ cdef inline size_t allowed(size_t threads) noexcept nogil:
 cdef int copy(
     const mx_array* dst, const mx_array* src, size_t threads, int* float_errors
 ) noexcept nogil:
-    return copy_on(run_in_parallel, dst, src, threads, float_errors)
+    return copy_on(run_in_parallel, dst, src, 0, threads, float_errors)
 
 
 cdef int copy_on(
-    mx_parallel_for run, const mx_array* dst, const mx_array* src, size_t threads, int* float_errors
+    mx_parallel_for run, const mx_array* dst, const mx_array* src, size_t job_nbytes,
+    size_t threads, int* float_errors,
 ) noexcept nogil:
     cdef Plan plan
-    cdef int status = plan_arrays(&plan, dst, src)
+    cdef int status = plan_arrays(&plan, dst, src, job_nbytes)
     if status == MX_OK:
         if not run_plan_on(run, &plan, min(threads_wanted(&plan), allowed(threads))):
             status = MX_NO_MEMORY

@@ -125,9 +125,11 @@ typedef struct mx_api {
      * does not wait for queued work: see event_for. Unless it returns MX_OK, nothing was written.
      * `float_errors` may be NULL. */
     int (*copy)(const mx_array *dst, const mx_array *src, size_t threads, int *float_errors);
-    /* The same on another library's threads. `run` is called once, with at most `threads`. */
-    int (*copy_on)(mx_parallel_for run, const mx_array *dst, const mx_array *src, size_t threads,
-                   int *float_errors);
+    /* The same on another library's threads. `run` is called once, with at most `threads`. If the
+     * copy is a part of a larger job, `job_nbytes` is what all of that writes, and else it is 0. It
+     * decides whether the result is worth keeping in the cache. */
+    int (*copy_on)(mx_parallel_for run, const mx_array *dst, const mx_array *src, size_t job_nbytes,
+                   size_t threads, int *float_errors);
     /* The workers take on the caller's floating-point modes, and it gets the flags they raise. */
     mx_parallel_for parallel_for;
 

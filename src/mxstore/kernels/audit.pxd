@@ -22,8 +22,8 @@ cdef inline void audit_plan(const Plan* plan) noexcept nogil:
         blocks *= (axis.length + axis.extent - 1) // axis.extent
     check(nbytes == plan.nbytes, "the axes cover the destination")
     check(blocks == plan.blocks, "the blocks cover the axes")
-    if plan.band_axis != 0:
-        audit_bands(plan)
+    if plan.row_axis != 0:
+        audit_transpose(plan)
         return
     check(1 <= plan.run_axes <= plan.rank, "a run is made of the plan's axes")
     if plan.permutes_directly:
@@ -32,13 +32,24 @@ cdef inline void audit_plan(const Plan* plan) noexcept nogil:
         audit_scratch(plan)
 
 
-cdef inline void audit_bands(const Plan* plan) noexcept nogil:
+cdef inline void audit_transpose(const Plan* plan) noexcept nogil:
     cdef int index
-    check(0 < plan.band_axis < plan.rank, "bands run along one of the plan's axes")
-    check(plan.streams and plan.conversion.count == 0, "bands stream, and convert nothing")
+    check(0 < plan.row_axis < plan.rank, "the source's rows run along one of the plan's axes")
+    check(plan.conversion.count == 0, "bands and squares convert nothing")
+    cdef const Axis* axis = &plan.axes[plan.row_axis]
+    cdef size_t rows = axis.extent
+    if plan.next_row_axis != 0:
+        check(not plan.streams and axis.extent == axis.length, "only whole rows go on in squares")
+        rows *= plan.axes[plan.next_row_axis].extent
     for index in range(1, plan.rank):
-        check(index == plan.band_axis or plan.axes[index].extent == 1, "a block is in one plane")
-    check(plan.axes[plan.band_axis].extent * LINE <= plan.scratch_nbytes, "each row carries a line")
+        check(
+            index == plan.row_axis or index == plan.next_row_axis or plan.axes[index].extent == 1,
+            "a block is in one plane",
+        )
+    check(
+        rows * (LINE if plan.streams else sizeof(size_t)) <= plan.scratch_nbytes,
+        "each row has its part of the scratch",
+    )
 
 
 cdef inline void audit_scratch(const Plan* plan) noexcept nogil:

@@ -76,8 +76,8 @@ cdef void copy_blocks(const Plan* plan, size_t worker, size_t begin, size_t end)
     previous.starts[SCALE] = previous.starts[OFFSET] = NULL
     for index in range(begin, end):
         locate(plan, index, &block)
-        if plan.band_axis != 0:
-            stream_bands(plan, &block, scratch)
+        if plan.row_axis != 0:
+            (stream_bands if plan.streams else turn_squares)(plan, &block, scratch)
             continue
         if plan.permutes_directly:
             gather(plan, &block, SRC, NULL)
@@ -122,12 +122,27 @@ cdef inline void locate(const Plan* plan, size_t index, Tile* block) noexcept no
 cdef inline void stream_bands(const Plan* plan, const Tile* block, char* scratch) noexcept nogil:
     plan.kernels.bands[trailing_zeros(plan.widths[DST])](
         block.starts[DST],
-        plan.axes[plan.band_axis].strides[DST],
+        plan.axes[plan.row_axis].strides[DST],
         block.starts[SRC],
         plan.axes[0].strides[SRC],
-        block.extents[plan.band_axis],
+        block.extents[plan.row_axis],
         block.extents[0],
         scratch,
+    )
+
+
+cdef inline void turn_squares(const Plan* plan, const Tile* block, char* scratch) noexcept nogil:
+    cdef ptrdiff_t* places = <ptrdiff_t*>scratch
+    cdef ptrdiff_t step = plan.axes[plan.row_axis].strides[DST]
+    cdef ptrdiff_t jump = plan.axes[plan.next_row_axis].strides[DST]
+    cdef size_t row, run, count = 0
+    for run in range(block.extents[plan.next_row_axis] if plan.next_row_axis != 0 else 1):
+        for row in range(block.extents[plan.row_axis]):
+            places[count] = run * jump + row * step
+            count += 1
+    plan.kernels.squares[trailing_zeros(plan.widths[DST])](
+        block.starts[DST], places, block.starts[SRC], plan.axes[0].strides[SRC], count,
+        block.extents[0],
     )
 
 

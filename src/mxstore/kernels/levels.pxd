@@ -26,6 +26,9 @@ cdef extern from "mxstore/kernels/simd/kernels.h" nogil:
     ctypedef void (*BandsKernel "mx_bands_kernel")(
         char*, ptrdiff_t, const char*, ptrdiff_t, size_t, size_t, char*
     ) noexcept nogil
+    ctypedef void (*SquaresKernel "mx_squares_kernel")(
+        char*, const ptrdiff_t*, const char*, ptrdiff_t, size_t, size_t
+    ) noexcept nogil
     ctypedef size_t (*RowsKernel "mx_rows_kernel")(
         char*, const char*, ptrdiff_t, size_t, size_t
     ) noexcept nogil
@@ -40,6 +43,7 @@ cdef extern from "mxstore/kernels/simd/kernels.h" nogil:
         PlaneKernel[5] transpose
         PlaneKernel transpose_pixels
         BandsKernel[5] bands
+        SquaresKernel[5] squares
         RunKernel[5] swap
         RunKernel[15][15] cast
         RunKernel round_to_odd

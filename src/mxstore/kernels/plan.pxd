@@ -5,7 +5,8 @@
 # Where the permutation would read the source in small scattered parts, the block is packed first,
 # and then goes through the stage in strips, which stay in the first-level cache.
 #
-# A large transpose takes none of these steps if the kernels can stream it in bands (simd/bands.h).
+# A transpose takes none of these steps if the kernels can do it a cache line at a time: in bands
+# that stream (simd/bands.h), or else in squares (simd/squares.h).
 
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uint8_t
@@ -40,6 +41,7 @@ cdef struct Plan:
     char* bases[OPERANDS]
     size_t[OPERANDS] widths     # Bytes per element: 1, 2, 4, 8 or 16.
     int rank
+    size_t job_nbytes           # Written by a larger job that this is a part of, or 0.
 
     # Planned
     size_t nbytes               # Written.
@@ -49,9 +51,10 @@ cdef struct Plan:
     size_t scratch_nbytes       # For each thread.
     char* scratch
     size_t errors               # Atomic. Those of the conversion that the last run met.
-    int band_axis               # If it streams in bands, the source's contiguous axis. Else 0.
+    int row_axis                # For bands and squares, the source's contiguous axis. Else 0.
+    int next_row_axis           # For squares, one that goes on where that is short. Else 0.
 
-    # Planned, unless it streams in bands
+    # Planned, unless it goes in bands or squares
     int run_axes                # How many of the first axes make up one run of the destination.
     bint permutes_directly      # Straight into the destination.
     bint stages                 # The source. A scale and an offset are always staged.

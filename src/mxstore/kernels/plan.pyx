@@ -13,7 +13,8 @@ cdef enum:
     STRIP = 16384      # Bytes, which the first-level cache holds beside what they are made from.
     ALIASING = 512     # Rows that are a multiple of this apart crowd into a few sets of the cache.
     LONG_RUN = 512     # From this many bytes, a run needs no stage to be written efficiently.
-    BANDED_PLANE_MIN = 8192  # Bytes. Smaller planes go faster several at a time, through a stage.
+    SQUARES_RUN = 256  # Bytes. Squares need runs of this length in both operands.
+    PLANE_MIN = 8192   # Bytes. Smaller planes go faster several at a time, through a stage.
     BAND_RUN = 4096    # Bytes that a band reads from each of its rows...
     BAND_ROWS = 1024   # ...unless that writes to more rows than this, which the TLB has to hold.
     RAGGED_BANDS_RUN = 8192  # For DST_RUN, where both ends of each run go through the cache.
@@ -34,15 +35,19 @@ cdef bint is_streamed(size_t nbytes) noexcept nogil:
     return nbytes >= stream_min
 
 
+cdef inline bint is_large(const Plan* plan) noexcept nogil:
+    return is_streamed(max(plan.nbytes, plan.job_nbytes))
+
+
 cdef bint make_plan(Plan* plan) noexcept nogil:
     order_axes(plan)
     if not is_one_to_one(plan):
         return False
     fuse_axes(plan)
-    plan.band_axis = find_band_axis(plan)
-    if plan.band_axis != 0:
-        plan_bands(plan)
+    plan.row_axis, plan.next_row_axis = find_row_axis(plan), 0
+    if plan.row_axis != 0 and (plan_bands(plan) if is_large(plan) else plan_squares(plan)):
         return True
+    plan.row_axis = 0
     size_blocks(plan)
     choose_route(plan)
     order_blocks(plan, by_source=plan.streams and plan.stages)
@@ -111,12 +116,12 @@ cdef inline bint continues(const Axis* inner, const Axis* outer, int operand) no
     return outer.strides[operand] == inner.strides[operand] * <ptrdiff_t>inner.length
 
 
-# Bands
+# Bands and squares
 
-cdef int find_band_axis(const Plan* plan) noexcept nogil:
-    """The source's contiguous axis, if its plane with the destination's is worth streaming."""
+cdef int find_row_axis(const Plan* plan) noexcept nogil:
+    """The source's contiguous axis, if it is not the destination's and the kernels can turn it."""
     cdef size_t width = plan.widths[DST]
-    if plan.nbytes < stream_min or plan.conversion.count != 0:
+    if plan.nbytes <= BLOCK_MIN and not is_large(plan) or plan.conversion.count != 0:
         return 0
     cdef int fastest = next_in_source(plan, 0)
     if (
@@ -126,10 +131,7 @@ cdef int find_band_axis(const Plan* plan) noexcept nogil:
         or plan.axes[fastest].strides[SRC] != <ptrdiff_t>width
     ):
         return 0
-    cdef size_t run = plan.axes[0].length * width, rows = plan.axes[fastest].length
-    if rows * width < LINE or rows * run < BANDED_PLANE_MIN:
-        return 0
-    return fastest if run >= LONG_RUN or has_whole_lines(plan) else 0
+    return fastest
 
 
 cdef bint has_whole_lines(const Plan* plan) noexcept nogil:
@@ -141,20 +143,47 @@ cdef bint has_whole_lines(const Plan* plan) noexcept nogil:
     return places % LINE == 0
 
 
-cdef void plan_bands(Plan* plan) noexcept nogil:
+cdef bint plan_bands(Plan* plan) noexcept nogil:
     """A block is part of one plane. It need not fit in the cache, since nothing is read twice."""
-    cdef size_t width = plan.widths[DST]
+    cdef size_t width = plan.widths[DST], run = plan.axes[0].length * width
     cdef size_t dst_run = DST_RUN if has_whole_lines(plan) else RAGGED_BANDS_RUN
-    cdef Axis* rows = &plan.axes[plan.band_axis]
-    cdef int index
-    for index in range(plan.rank):
-        plan.axes[index].extent = 1
+    cdef Axis* rows = &plan.axes[plan.row_axis]
+    if rows.length * width < LINE or rows.length * run < PLANE_MIN:
+        return False
+    if run < LONG_RUN and not has_whole_lines(plan):
+        return False
+    reset_extents(plan)
     plan.axes[0].extent = even_extent(plan.axes[0].length, dst_run // width, width)
     rows.extent = even_extent(rows.length, min(BAND_RUN // width, <size_t>BAND_ROWS), width)
     count_blocks(plan)
     order_blocks(plan, by_source=True)
     plan.streams = True
     plan.scratch_nbytes = rows.extent * LINE
+    return True
+
+
+cdef bint plan_squares(Plan* plan) noexcept nogil:
+    """Its scratch has the place of each of a block's rows in the destination."""
+    cdef size_t width = plan.widths[DST], run = plan.axes[0].length * width
+    cdef Axis* rows = &plan.axes[plan.row_axis]
+    cdef size_t read = rows.length * width
+    cdef int following = next_in_source(plan, width)
+    if read < SQUARES_RUN and following > 0 and continues(rows, &plan.axes[following], SRC):
+        read *= plan.axes[following].length
+    else:
+        following = 0
+    if min(read, run) < SQUARES_RUN or read // width * run < PLANE_MIN:
+        return False
+    reset_extents(plan)
+    cdef size_t taken = 1, columns = min(BAND_RUN // width, <size_t>BAND_ROWS)
+    plan.axes[0].extent = even_extent(plan.axes[0].length, columns, width)
+    if lengthen(rows, &taken, 2 * SQUARES_RUN // width, width) and following != 0:
+        lengthen(&plan.axes[following], &taken, 2 * SQUARES_RUN // width, width)
+    count_blocks(plan)
+    order_blocks(plan, by_source=False)
+    plan.next_row_axis, plan.streams = following, False
+    plan.scratch_nbytes = round_up(taken * sizeof(ptrdiff_t), LINE)
+    return True
 
 
 # Blocks
@@ -163,7 +192,7 @@ cdef void size_blocks(Plan* plan) noexcept nogil:
     cdef size_t staged_width = plan.widths[SRC] + (plan.operands - 2) * plan.widths[SCALE]
     cdef size_t elements = plan.nbytes // plan.widths[DST]
     cdef size_t dst_run = DST_RUN // plan.widths[DST], src_run = SRC_RUN // plan.widths[SRC]
-    cdef size_t most = STREAMED_BLOCK_MAX if plan.nbytes >= stream_min else BLOCK_MAX
+    cdef size_t most = STREAMED_BLOCK_MAX if is_large(plan) else BLOCK_MAX
     cdef int index
     if elements * staged_width <= BLOCK_MIN:
         plan.blocks = 1
@@ -181,6 +210,12 @@ cdef void size_blocks(Plan* plan) noexcept nogil:
     count_blocks(plan)
 
 
+cdef inline void reset_extents(Plan* plan) noexcept nogil:
+    cdef int index
+    for index in range(plan.rank):
+        plan.axes[index].extent = 1
+
+
 cdef void count_blocks(Plan* plan) noexcept nogil:
     cdef int index
     plan.blocks = 1
@@ -193,8 +228,7 @@ cdef size_t cover(Plan* plan, size_t dst_run, size_t src_run) noexcept nogil:
     cdef size_t volume = 1, run = 1
     cdef size_t passed = 0
     cdef int index, fastest
-    for index in range(plan.rank):
-        plan.axes[index].extent = 1
+    reset_extents(plan)
     for index in range(plan.rank):
         if not lengthen(&plan.axes[index], &run, dst_run, plan.widths[DST]):
             break
@@ -257,7 +291,7 @@ cdef void choose_route(Plan* plan) noexcept nogil:
         run *= plan.axes[plan.run_axes].extent
         plan.run_axes += 1
     plan.streams = (
-        plan.nbytes >= stream_min
+        is_large(plan)
         and first.strides[DST] == <ptrdiff_t>plan.widths[DST]
         and run * plan.widths[DST] >= 4 * LINE
     )
@@ -307,6 +341,17 @@ cdef bint flips_channels(const Plan* plan) noexcept nogil:
     )
 
 
+cdef int planar_axes(const Plan* plan) noexcept nogil:
+    """If the pack should have a plane for each channel, how many axes make one. Else 0."""
+    cdef size_t width = plan.widths[SRC]
+    if flips_channels(plan):
+        return 1
+    # The rows of a patch, say, are too short to be interleaved one by one.
+    if plan.run_axes > 2 and plan.axes[0].length * width <= 16 and next_in_source(plan, 0) == 1:
+        return plan.run_axes - 1 if plan.axes[1].length * width < 2 * LINE else 0
+    return 0
+
+
 cdef bint is_lined(const Plan* plan) noexcept nogil:
     """Whether streaming the first axis's runs one by one would leave few lines half written."""
     cdef size_t nbytes = plan.axes[0].extent * plan.widths[DST]
@@ -315,13 +360,13 @@ cdef bint is_lined(const Plan* plan) noexcept nogil:
 
 
 cdef void order_pack(Plan* plan) noexcept nogil:
-    cdef bint planar = flips_channels(plan)
+    cdef int planar = planar_axes(plan)
     plan.packs = plan.stages and plan.blocks > 1 and (planar or reads_in_scraps(plan))
     cdef size_t passed = 0
     cdef int place, index
     for place in range(plan.rank if plan.packs else 0):
         if planar:
-            index = 1 - place if place < 2 else place
+            index = place + 1 if place < planar else 0 if place == planar else place
         else:
             index = next_in_source(plan, passed)
         if index < 0:  # A stride is zero, or two are equal.

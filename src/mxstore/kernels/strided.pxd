@@ -21,7 +21,9 @@ cdef struct Reach:  # The addresses that an array's elements lie between.
 
 # Takes a plan that has only its conversion, and the destination, the source and optionally a scale
 # and an offset, which have one shape, are not empty and do not overlap. False: see `make_plan`.
-cdef bint plan_copy(Plan* plan, const Strided* operands, int count) noexcept nogil
+cdef bint plan_copy(
+    Plan* plan, const Strided* operands, int count, size_t job_nbytes=*
+) noexcept nogil
 # How many threads the plan has work for.
 cdef size_t threads_wanted(const Plan* plan) noexcept nogil
 # False means that there was no memory for scratch space, and nothing was written.

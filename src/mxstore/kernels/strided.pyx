@@ -11,11 +11,14 @@ cdef enum:
     BYTES_PER_THREAD = 262144
 
 
-cdef bint plan_copy(Plan* plan, const Strided* operands, int count) noexcept nogil:
+cdef bint plan_copy(
+    Plan* plan, const Strided* operands, int count, size_t job_nbytes=0
+) noexcept nogil:
     cdef int operand, axis
     plan.kernels = kernels
     plan.rank = operands[0].rank
     plan.operands = count
+    plan.job_nbytes = job_nbytes
     plan.widths[SCALE] = 0
     for operand in range(count):
         plan.bases[operand] = operands[operand].data

@@ -69,7 +69,9 @@ def filter_call(rng):
     if image.dtype.kind == "f" and rng.random() < 0.3:
         image[np.isnan(image)] = np.inf
     other = array_of(rng, shape, rng.choice([dtype, rng.choice(REALS)]))
-    options = {"mode": rng.choice(MODES)} | some(rng, cval=[-3, 0.25, np.inf, np.nan, np.float64(2)])
+    options = {"mode": rng.choice(MODES)} | some(
+        rng, cval=[-3, 0.25, np.inf, np.nan, np.float64(2)]
+    )
     options |= some(rng, output=[image, image, image[::-1], other, other, other.dtype])
     size, axis = rng.choice([1, 2, 3, 4, 5, 9, 24, 41]), rng.randrange(len(shape))
     origin = rng.choice([0, rng.randint(-(size // 2), (size - 1) // 2)])

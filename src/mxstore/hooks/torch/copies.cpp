@@ -31,6 +31,7 @@ constexpr int MAX_THREADS = 256;
 // in a forked child, where OpenMP hangs.
 constexpr int64_t MIN_ELEMENTS = 1 << 16;
 static_assert(MIN_ELEMENTS > at::internal::GRAIN_SIZE);
+constexpr size_t LARGE_RESULT = 16 << 20;  // The engine streams from this size, if not sooner.
 constexpr int64_t SHORT_RUN = 8, LONG_RUN = 256;  // In elements.
 
 struct Type {
@@ -82,13 +83,21 @@ bool is_exact(const Type &dst, const Type &src) {
     return keeps_sign && dst.digits >= src.digits;
 }
 
+// `cat` moves one iterator along its result, away from the tensor's own address. Else this is 0.
+size_t joined_nbytes(const at::TensorIterator &iter) {
+    const at::TensorBase &dst = iter.tensor_base(DST);
+    return iter.data_ptr(DST) == dst.const_data_ptr() ? 0 : dst.storage().nbytes();
+}
+
 // PyTorch runs along the iterator's first axis, which is the destination's fastest. That is slow
-// only if the runs are short, or if the source does not lie that way.
+// only if the runs are short, or if the source does not lie that way. It also writes through the
+// cache, which has to read each line first, however large a result it is putting together.
 bool is_worth_taking(const at::TensorIterator &iter) {
     if (iter.numel() < MIN_ELEMENTS) return false;
     c10::IntArrayRef to = iter.strides(DST), from = iter.strides(SRC);
     int64_t length = iter.shape()[0], width = iter.element_size(DST), step = from[0];
     if (to[0] != width) return false;
+    if (iter.ndim() == 1 && step == width && joined_nbytes(iter) >= LARGE_RESULT) return true;
     // The engine pays for each run that it converts, and a gap in the destination ends a run.
     bool has_gaps = iter.ndim() > 1 && to[1] != length * width;
     if (iter.dtype(DST) != iter.dtype(SRC) && has_gaps && length < LONG_RUN) return false;
@@ -130,7 +139,8 @@ bool copy_on_engine(const at::TensorIterator &iter, size_t threads) {
                         iter.ndim(), iter.shape().data(),    iter.strides(operand).data()};
     };
     mx_array dst = describe(DST, to), src = describe(SRC, from);
-    return mx->copy_on(run_on_pytorchs_threads, &dst, &src, threads, nullptr) == MX_OK;
+    return mx->copy_on(run_on_pytorchs_threads, &dst, &src, joined_nbytes(iter), threads,
+                       nullptr) == MX_OK;
 }
 
 size_t usable_threads() {

@@ -40,12 +40,12 @@ INLINE void stream_band(char *dst, ptrdiff_t dst_stride, const char *src, ptrdif
                         ptrdiff_t rows, ptrdiff_t width, char *carried, enum band band, size_t rest) {
     const ptrdiff_t tall = 16 / width, side = LINE / width, span = rows * width;
     for (ptrdiff_t done = 0; done < rows; done += side) {
-        const ptrdiff_t first = done + side <= rows ? done : rows - side; /* The last steps back. */
+        const ptrdiff_t first = stepped_back(done, side, rows);
         const ptrdiff_t along = done * width + BAND_LEAD;
         const uintptr_t ahead =
             (uintptr_t)src + (uintptr_t)(along < span ? along : along - span + side * src_stride);
         vector square[LINE], lines[16];
-        for (ptrdiff_t i = 0; i < side; i++) square[i] = load(src + i * src_stride + first * width);
+        load_square(square, src + first * width, src_stride, width);
         for (ptrdiff_t tile = 0; tile < side; tile += tall) {
             transpose_tile((char *)lines, LINE, (char *)square + tile * width, LINE, width, 0);
 #pragma GCC unroll 16

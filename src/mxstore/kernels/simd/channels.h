@@ -1,36 +1,37 @@
 /* Transposes with one axis too short for a tile: a few channels, interleaved to planar and back.
  *
  * A lane's worth of pixels fills `count` lanes either way. Each output is put together from all
- * the inputs, by a table that says which of their bytes it takes. */
+ * the inputs, by indices that say which of their bytes it takes. */
 
 #define MAX_CHANNELS 15
 
 #ifndef NO_PICK
-typedef struct {
-    int8_t indices[MAX_CHANNELS][MAX_CHANNELS][16]; /* By output, then input. */
-} shuffle_table;
+typedef uint8_t lane_bytes __attribute__((vector_size(16)));
 
-static void fill_table(shuffle_table *table, size_t count, size_t width, int to_planar) {
-    for (size_t output = 0; output < count; output++) memset(table->indices[output], -1, 16 * count);
-    for (size_t channel = 0; channel < count; channel++) {
-        for (size_t planar = 0; planar < 16; planar++) {
-            size_t byte = planar & (width - 1);
-            size_t packed = (planar - byte) * count + channel * width + byte;
-            if (to_planar) {
-                table->indices[channel][packed / 16][planar] = (int8_t)(packed % 16);
-            } else {
-                table->indices[packed / 16][channel][packed % 16] = (int8_t)planar;
-            }
-        }
+/* Which bytes of input `in` go into output `out`. A plane's index is its channel. */
+INLINE vector indices_for(uint8_t out, uint8_t in, uint8_t count, uint8_t width, int to_planar) {
+    const lane_bytes place = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const lane_bytes byte = place & (uint8_t)(width - 1);
+    lane_bytes indices;
+    if (to_planar) {
+        const lane_bytes packed = (place - byte) * count + byte + (uint8_t)(out * width);
+        indices = (packed & 15) | (lane_bytes)(packed >> 4 != in);
+    } else {
+        const lane_bytes element = (place + (uint8_t)(16 * out)) >> __builtin_ctz(width);
+        const lane_bytes pixel = element / count;
+        indices = (pixel * width + byte) | (lane_bytes)(element - pixel * count != in);
     }
+    return load_lanes((const char *)&indices, 0);
 }
 
 /* `nbytes`, of each plane, is a multiple of VECTOR. */
 INLINE void shuffle(char *dst, const char *src, ptrdiff_t plane_stride, ptrdiff_t nbytes,
-                    ptrdiff_t count, ptrdiff_t outputs, const shuffle_table *table, int to_planar) {
+                    ptrdiff_t count, ptrdiff_t outputs, ptrdiff_t width, int to_planar) {
     vector indices[MAX_CHANNELS * MAX_CHANNELS], inputs[MAX_CHANNELS];
-    for (ptrdiff_t i = 0; i < outputs * count; i++) {
-        indices[i] = load_lanes((const char *)table->indices[i / count][i % count], 0);
+    for (ptrdiff_t out = 0; out < outputs; out++) {
+        for (ptrdiff_t in = 0; in < count; in++) {
+            indices[out * count + in] = indices_for(out, in, count, width, to_planar);
+        }
     }
     for (ptrdiff_t done = 0; done < nbytes; done += VECTOR) {
 #pragma GCC unroll 8
@@ -54,8 +55,8 @@ INLINE void shuffle(char *dst, const char *src, ptrdiff_t plane_stride, ptrdiff_
 }
 
 #define SHUFFLE_WITH(channels)                                                    \
-    to_planar ? shuffle(dst, src, plane_stride, nbytes, channels, outputs, &table, 1) \
-              : shuffle(dst, src, plane_stride, nbytes, channels, channels, &table, 0)
+    to_planar ? shuffle(dst, src, plane_stride, nbytes, channels, outputs, width, 1) \
+              : shuffle(dst, src, plane_stride, nbytes, channels, channels, width, 0)
 #endif
 
 /* Does as many of the pixels as it can, and returns how many. To planar, it keeps only the first
@@ -67,9 +68,7 @@ static ptrdiff_t shuffle_channels(char *dst, const char *src, ptrdiff_t plane_st
     return 0;
 #else
     ptrdiff_t nbytes = pixels * width / VECTOR * VECTOR;
-    if (nbytes < 8 * 16 || count > MAX_CHANNELS) return 0; /* The table would cost more. */
-    shuffle_table table;
-    fill_table(&table, count, width, to_planar);
+    if (nbytes < 8 * 16 || count > MAX_CHANNELS) return 0; /* The indices would cost more. */
     switch (count) {
     case 2: SHUFFLE_WITH(2); break;
     case 3: SHUFFLE_WITH(3); break;

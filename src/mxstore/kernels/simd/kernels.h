@@ -26,6 +26,9 @@ typedef void (*mx_transpose_kernel)(char *dst, ptrdiff_t dst_stride, const char 
 /* The same past the cache. `carried` is scratch: a cache line for each row. */
 typedef void (*mx_bands_kernel)(char *dst, ptrdiff_t dst_stride, const char *src,
                                 ptrdiff_t src_stride, size_t rows, size_t columns, char *carried);
+/* The same through the cache. Each row of `dst` starts at its own place, in bytes. */
+typedef void (*mx_squares_kernel)(char *dst, const ptrdiff_t *places, const char *src,
+                                  ptrdiff_t src_stride, size_t rows, size_t columns);
 /* The next two take a matrix whose rows are contiguous and `stride` apart. This one reduces each
  * row into an element of `dst`. It stops at a row that is left to NumPy, and returns its index. */
 typedef size_t (*mx_rows_kernel)(char *dst, const char *src, ptrdiff_t stride, size_t rows,
@@ -39,7 +42,8 @@ typedef struct {
     mx_pieces_kernel pieces;
     mx_transpose_kernel transpose[MX_WIDTHS];
     mx_transpose_kernel transpose_pixels; /* Elements of 3 bytes. */
-    mx_bands_kernel bands[MX_WIDTHS]; /* NULL where a vector is less than a cache line. */
+    mx_bands_kernel bands[MX_WIDTHS]; /* NULL where a vector is less than a cache line... */
+    mx_squares_kernel squares[MX_WIDTHS]; /* ...as these are. */
     mx_run_kernel swap[MX_WIDTHS]; /* Byte order, for widths 2 to 8. */
     /* From, to: among C's own types, and between float32 and the narrower floats. Else NULL. */
     mx_run_kernel cast[MX_TYPES][MX_TYPES];

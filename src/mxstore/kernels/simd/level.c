@@ -11,6 +11,8 @@
 #include "reductions.h"
 #include "transposes.h"
 #if VECTOR == LINE
+#include "squares.h"
+
 #include "bands.h"
 #endif
 
@@ -26,6 +28,7 @@ const mx_kernels TABLE(MX_LEVEL) = {
     .transpose = {transpose_1, transpose_2, transpose_4, transpose_8, transpose_16},
     .transpose_pixels = transpose_pixels,
 #if VECTOR == LINE
+    .squares = {squares_1, squares_2, squares_4, squares_8, squares_16},
     .bands = {bands_1, bands_2, bands_4, bands_8, bands_16},
 #endif
     .swap = {NULL, swap_2, swap_4, swap_8, NULL},

@@ -153,7 +153,14 @@ static void transpose_pixels(char *dst, ptrdiff_t dst_stride, const char *src, p
         for (ptrdiff_t next_column = 0; next_column < tiled; next_column += wide) {
             const ptrdiff_t column = next_column + wide <= tiled ? next_column : tiled - wide;
             vector tile[4], zipped[4];
+            /* Four tiles in turn read a line, and each asks for a quarter of the lines after it. */
+            const uintptr_t read = (uintptr_t)(src + column * src_stride + 3 * row) + 2 * LINE;
+            for (ptrdiff_t i = next_row / 4 % 4; i < wide; i += 4) {
+                __builtin_prefetch((char *)(read + (uintptr_t)(i * src_stride)), 0, 2);
+            }
             for (ptrdiff_t i = 0; i < 4; i++) {
+                const uintptr_t later = (uintptr_t)((row + 4 + i) * dst_stride + 3 * column);
+                __builtin_prefetch((char *)((uintptr_t)dst + later), 0, 2);
                 const char *from = src + (column + i) * src_stride + 3 * row - back;
                 tile[i] = pick(load_lanes(from, 4 * src_stride), spreading);
             }

@@ -14,8 +14,8 @@ cdef struct Copy:
 # Whether the engine does what NumPy does, given that no floating-point flag is raised.
 cdef bint can_copy(cnp.dtype dst, cnp.dtype src) noexcept
 cdef int table_type(cnp.dtype dtype) noexcept
-# False if it failed, or raised a flag other than that for underflow.
-cdef bint run_copy(Copy* copy, size_t threads) noexcept nogil
+# False if it failed, or raised a flag other than that for underflow. See `copy_on` in mxstore.h.
+cdef bint run_copy(Copy* copy, size_t job_nbytes, size_t threads) noexcept nogil
 # The destination's layout is given. The source is broadcast to it, if it can be.
 cdef bint copy_into(Copy* copy, cnp.dtype dtype, cnp.ndarray src) except -1
 # Returns NotImplemented unless the engine makes the new array exactly as NumPy would.

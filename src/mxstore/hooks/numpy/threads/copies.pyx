@@ -105,7 +105,7 @@ cdef cnp.ndarray scalar_for(value, cnp.dtype dtype):
 
 # One copy
 
-cdef bint run_copy(Copy* copy, size_t threads) noexcept nogil:
+cdef bint run_copy(Copy* copy, size_t job_nbytes, size_t threads) noexcept nogil:
     cdef const ptrdiff_t* shape = <ptrdiff_t*>copy.dst.shape
     cdef mx_array dst = mx_array(
         api.host, copy.dst.data, copy.dst_type, copy.dst.rank, shape, <ptrdiff_t*>copy.dst.strides
@@ -115,7 +115,7 @@ cdef bint run_copy(Copy* copy, size_t threads) noexcept nogil:
     )
     take_float_flags()
     cdef int errors = 0
-    cdef int status = api.copy_on(run_ranges, &dst, &src, threads, &errors)
+    cdef int status = api.copy_on(run_ranges, &dst, &src, job_nbytes, threads, &errors)
     cdef int flags = take_float_flags()
     copy.underflowed = errors & MX_FLOAT_UNDERFLOW or flags & FE_UNDERFLOW
     return status == MX_OK and (errors & ~MX_FLOAT_UNDERFLOW | flags & ~FE_UNDERFLOW) == 0
@@ -141,7 +141,7 @@ cdef bint copy_into(Copy* copy, cnp.dtype dtype, cnp.ndarray src) except -1:
     if not is_large(nbytes):
         return False
     with nogil:
-        if not run_copy(copy, threads_for(nbytes)):
+        if not run_copy(copy, 0, threads_for(nbytes)):
             return False
     return not copy.underflowed or umath._get_extobj_dict()["under"] == "ignore"
 

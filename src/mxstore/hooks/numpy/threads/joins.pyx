@@ -34,6 +34,7 @@ cdef struct Piece:  # Of a concatenation.
 
 cdef struct Concatenation:
     Copy whole
+    size_t nbytes
     int axis
     Piece* pieces
     bint failed  # Atomic.
@@ -142,10 +143,10 @@ cdef object join(cnp.ndarray result, tuple parts, int along):
     cdef Concatenation job
     cdef const Layout* whole = &job.whole.dst
     read_layout(&job.whole.dst, result)
-    job.axis = along
+    job.axis, job.nbytes = along, nbytes_in(<PyObject*>result)
     job.whole.dst_type = table_type(result.descr)
     job.whole.src_type = table_type((<cnp.ndarray>parts[0]).descr)
-    cdef size_t index, count = len(parts), threads = threads_for(nbytes_in(<PyObject*>result))
+    cdef size_t index, count = len(parts), threads = threads_for(job.nbytes)
     job.pieces = <Piece*>malloc(count * (sizeof(Piece) + whole.rank * sizeof(npy_intp)))
     if job.pieces == NULL:
         return NotImplemented
@@ -190,5 +191,5 @@ cdef void copy_piece(Concatenation* job, size_t index, size_t threads) noexcept 
         copy.dst.shape[axis] = piece.length if axis == job.axis else job.whole.dst.shape[axis]
         copy.dst.strides[axis] = job.whole.dst.strides[axis]
         copy.src.strides[axis] = piece.strides[axis]
-    if not run_copy(&copy, threads) or copy.underflowed:
+    if not run_copy(&copy, job.nbytes, threads) or copy.underflowed:
         store_flag(&job.failed, True)
