@@ -177,7 +177,7 @@ def reduction(rng):
 
 
 def matrix_reduction(rng):
-    """Mostly of contiguous rows, which have kernels of their own, at any length of a pairwise sum."""
+    """Mostly of contiguous rows, which have kernels of their own."""
     columns = rng.choice([rng.randint(2, 20), rng.randint(100, 300), rng.randint(500, 9000)])
     shape = (*rng.choice([(), (), (3,)]), 25_000 // columns + rng.randrange(4), columns)
     dtype, layout = rng.choice(["f4", "f4", "f8", "f8", "?"]), rng.choice("CCCFSR")
@@ -287,7 +287,8 @@ def mask_call(rng):
     array = array_of(rng, shape, layout=rng.choice("CCCCFS"))
     mask = array_of(rng, shape, rng.choice(["?"] * 9 + ["i1"]), layout=rng.choice("CCCCFS"))
     if rng.random() < 0.1:
-        mask[...] = rng.choice([False, True])
+        mask[...] = rng.choice([False, False, True])
+        mask.flat[-7] = rng.choice([False, True])
     count = np.count_nonzero(mask.tolist()) + (rng.random() < 0.1)
     values = array_of(rng, (count,), rng.choice([array.dtype.str[1:]] * 5 + [None]))
     if rng.random() < 0.1:
@@ -295,6 +296,7 @@ def mask_call(rng):
     return rng.choice(
         [
             (rng.choice([np.nonzero, np.where, np.flatnonzero, np.argwhere]), [mask], {}),
+            (operator.getitem, [array, mask != 0], {}),
             (operator.setitem, [array, mask != 0 if mask.dtype != bool else mask, values], {}),
         ]
     )

@@ -1,4 +1,4 @@
-"""The layouts that have routes of their own: tiles, channels, short runs, stages, bands and squares."""
+"""Layouts with routes of their own: tiles, channels, short runs, stages, bands and squares."""
 
 import itertools
 import math
@@ -104,9 +104,9 @@ def test_source_rows_that_span_two_axes_transpose(check_fenced, threads, dtype):
     rng, width = random.Random(dtype), np.dtype(dtype).itemsize
     for _ in range(30):
         short = rng.choice([2, 3, 9, 64 // width + 1, 255 // width])
-        long = rng.choice([256, 600, 1100]) // (short * width) + rng.choice([1, 2])
-        columns = rng.choice([256, 300, 4200]) // width + rng.choice([0, 1])
-        planes = np.empty((3, columns, long + rng.choice([0, 1]), short), dtype)[:, :, :long]
+        long = rng.choice([256, 520, 700]) // (short * width) + rng.choice([1, 2])
+        columns = rng.choice([256 // width, 300 // width + 1, 1100])
+        planes = np.empty((2, columns, long + rng.choice([0, 1]), short), dtype)[:, :, :long]
         src = planes[:, :: rng.choice([1, -1])].transpose(*rng.sample([0, 2, 3], 3), 1)
         check_fenced(np.empty((*src.shape[:3], columns + 1), dtype)[..., 1:], src)
         check_fenced(dense(src), src)

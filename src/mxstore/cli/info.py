@@ -14,7 +14,7 @@ from mxstore.allocators.pool.cache import wants_huge_pages
 from mxstore.base.sizes import format_size
 from mxstore.cli.output import say
 from mxstore.devices.device import living_devices
-from mxstore.hooks.numpy.threads.hook import why_not
+from mxstore.hooks.numpy.threads.hook import why_not, why_not_scipy
 from mxstore.hooks.torch.copies import obstacle
 from mxstore.kernels.levels import simd_level
 from mxstore.system.huge_pages import huge_page_mode
@@ -39,6 +39,7 @@ def _facts() -> Iterator[tuple[str, str]]:
     yield "SIMD", simd_level()
     yield "Threads", str(mxstore.get_num_threads())
     yield "NumPy threads", _on_unless(why_not())
+    yield "SciPy threads", _scipy_threads()
     yield "Torch copies", _torch_copies()
     yield "Huge pages", _huge_pages()
     yield "Cgroup limit", "none" if limit is None else format_size(limit)
@@ -50,6 +51,13 @@ def _facts() -> Iterator[tuple[str, str]]:
 
 def _on_unless(reason: str | None) -> str:
     return "on" if reason is None else f"off: {reason}"
+
+
+def _scipy_threads() -> str:
+    try:
+        return _on_unless(why_not_scipy())
+    except ImportError as error:
+        return "SciPy is not installed" if error.name == "scipy" else f"off: {error}"
 
 
 def _torch_copies() -> str:

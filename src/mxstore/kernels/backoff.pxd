@@ -43,7 +43,7 @@ cdef inline void note_job(
     if 4 * backoff.waited_ns >= max(backoff.worked_ns, <int64_t>WINDOW_NS):
         store_relaxed(&backoff.threads, 1 + helpers * 3 // 4)
         store_relaxed(&backoff.until_ns, ended_ns + (<int64_t>FIRST_HOLD_NS << backoff.doublings))
-        backoff.doublings = min(backoff.doublings + 1, <int>DOUBLINGS)
+        backoff.doublings = min(backoff.doublings + 2, <int>DOUBLINGS)
     elif backoff.worked_ns < WINDOW_NS:
         return
     elif <size_t>ended_ns >= backoff.until_ns:

@@ -122,3 +122,12 @@ def test_filters_that_are_imported_later_are_taken(run_python):
             mxs.uninstall()
     """
     assert run_python(code).stdout.split() == ["2", "0"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [("pass", "on"), ("scipy.__version__ = '1.2.3'", "off: SciPy 1.2.3 is not one of 1.17")],
+)
+def test_info_says_whether_scipys_calls_are_taken(run_python, setting, expected):
+    code = f"import scipy, mxstore.cli; {setting}; mxstore.cli.main(['info'])"
+    assert f"SciPy threads  {expected}" in run_python(code).stdout

@@ -61,12 +61,19 @@ static size_t sum_rows_BOOL(char *dst, const char *src, ptrdiff_t stride, size_t
     for (size_t row = 0; row < rows; row++) {
         const char *items = src + (ptrdiff_t)row * stride;
         int64_t sum = AT(int64_t, dst, row);
-        for (size_t done = 0, count; done < columns; done += count) {
-            uint8_t part = 0; /* Narrow sums are the fastest. */
-            count = columns - done < 3 * LINE ? columns - done : 3 * LINE;
-            for (size_t i = 0; i < count; i++) part += items[done + i] != 0;
+        size_t done = 0;
+        while (done + VECTOR <= columns) { /* Narrow sums are the fastest. */
+            vector parts = {0};
+            for (int i = 0; i < INT8_MAX && done + VECTOR <= columns; i++, done += VECTOR) {
+                parts -= load(items + done) != 0;
+            }
+            uint16_t part = 0;
+            for (size_t i = 0; i < VECTOR; i++) part += (uint8_t)parts[i];
             sum += part;
         }
+        uint8_t rest = 0;
+        for (; done < columns; done++) rest += items[done] != 0;
+        sum += rest;
         memcpy(dst + row * sizeof sum, &sum, sizeof sum);
     }
     return rows;

@@ -57,7 +57,7 @@ cdef extern from "Python.h":
 
 
 cdef enum:
-    COST = 32           # For each element, in bytes that a copy would move in that time.
+    COST = 64           # For each element, in bytes that a copy would move in that time.
     LONG_LINE = 64      # Elements. If such a line is the fastest axis, it makes a band alone.
     BAND = 32768        # Elements, which stay in the second-level cache.
     LARGEST_BAND = 131072

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import functools
+import importlib
+from types import ModuleType
 
 import numpy as np
 
 from mxstore.base.registry import lock
 from mxstore.hooks.imports import when_imported
 from mxstore.hooks.numpy.handler import unwatched_context
-from mxstore.hooks.numpy.threads.versions import COMPARED_NUMPY, compared_scipy_module, release_of
+from mxstore.hooks.numpy.threads.versions import (
+    COMPARED_NUMPY,
+    COMPARED_SCIPY,
+    compared_scipy_module,
+    release_of,
+)
+
+_FILTERS = "scipy.ndimage._nd_image"
 
 
 class ThreadsHook:
@@ -54,6 +63,17 @@ def why_not() -> str | None:
     return differing and f"{differing} failed the self-check"
 
 
+def why_not_scipy() -> str | None:
+    """The same for SciPy, which this imports."""
+    scipy = importlib.import_module("scipy")
+    if release_of(scipy) not in COMPARED_SCIPY:
+        return f"SciPy {scipy.__version__} is not one of {', '.join(COMPARED_SCIPY)}"
+    if why_not() is not None:
+        return "they are off for NumPy"
+    agree = _filters_agree(importlib.import_module(_FILTERS))
+    return None if agree else "its filters failed the self-check, and only they are left to it"
+
+
 def _patch(on: bool) -> None:
     # Late, because these would not load beside every NumPy.
     from mxstore.hooks.numpy.threads.index_patches import patch_indexing
@@ -66,10 +86,15 @@ def _patch(on: bool) -> None:
 
 
 def _patch_filters(on: bool) -> None:
-    module = compared_scipy_module("scipy.ndimage._nd_image")
-    if module is not None:
+    module = compared_scipy_module(_FILTERS)
+    if module is not None and _filters_agree(module):
         from mxstore.hooks.numpy.threads.filters import patch_filters
-        from mxstore.hooks.numpy.threads.selfcheck import filters_agree
 
-        if unwatched_context().run(filters_agree, module):
-            patch_filters(module, on)
+        patch_filters(module, on)
+
+
+@functools.cache
+def _filters_agree(module: ModuleType) -> bool:
+    from mxstore.hooks.numpy.threads.selfcheck import filters_agree
+
+    return unwatched_context().run(filters_agree, module)

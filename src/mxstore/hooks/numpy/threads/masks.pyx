@@ -82,7 +82,7 @@ cdef object take_masked(cnp.ndarray array, cnp.ndarray mask):
     cdef npy_intp[MAX_AXES] shape
     cdef int rest = array.ndim - mask.ndim
     shape[0] = job.starts[job.blocks]
-    if shape[0] < 2:  # NumPy has its own strides for such an axis.
+    if shape[0] < 2 and rest != 0:  # NumPy has its own strides for such an axis.
         return NotImplemented
     memcpy(shape + 1, array.shape + mask.ndim, rest * sizeof(npy_intp))
     cdef cnp.ndarray result = new_array(array.descr, 1 + rest, shape, NULL, False)
@@ -100,8 +100,8 @@ def nonzero(cnp.ndarray mask, /):
     starts = count_trues(&job, threads)  # no-cython-lint: the job points into it.
     cdef npy_intp[2] shape
     shape[0], shape[1] = job.starts[job.blocks], job.rank
-    if shape[0] < 2:
-        return NotImplemented
+    if shape[0] == 0:  # NumPy has its own strides for that.
+        return cnp.PyArray_Nonzero(mask[:0])
     cdef cnp.ndarray table = new_array(INTP, 2, shape, NULL, False)
     if not run(&job, table.data, threads):
         return NotImplemented
@@ -195,7 +195,8 @@ cdef void count_blocks(void* context, size_t worker, size_t begin, size_t end) n
 cdef bint run(Job* job, char* picked, size_t threads) noexcept:
     """False if another thread has changed the mask since it was counted."""
     job.picked = picked
-    share(run_blocks, job, job.blocks, threads)
+    if job.action == FILL or job.starts[job.blocks] != 0:
+        share(run_blocks, job, job.blocks, threads)
     return not job.failed
 
 
@@ -225,12 +226,15 @@ cdef void run_blocks(void* context, size_t worker, size_t begin, size_t end) noe
 
 
 cdef inline npy_intp find_places(uint16_t* places, const char* mask, npy_intp size) noexcept nogil:
-    """Returns how many there are. It has no branch to mispredict, and may write eight more."""
+    """Returns how many there are. It may write eight more."""
     cdef uint64_t LOW_BITS = 0x7F7F7F7F7F7F7F7FULL, EACH_PLACE = 0x0001000100010001ULL
     cdef uint64_t word, pattern
     cdef uint64_t[2] found
     cdef npy_intp count = 0, first = 0
     while first + 8 <= size:
+        if first % 64 == 0 and first + 64 <= size and is_all_false(mask + first):
+            first += 64
+            continue
         memcpy(&word, mask + first, 8)
         # Each byte that is not zero gets its high bit, and the product brings those together.
         pattern = ((word | (word & LOW_BITS) + LOW_BITS) & ~LOW_BITS) * 0x0002040810204081ULL >> 56
@@ -244,6 +248,16 @@ cdef inline npy_intp find_places(uint16_t* places, const char* mask, npy_intp si
         places[count] = first
         count += mask[first] != 0
     return count
+
+
+cdef inline bint is_all_false(const char* line) noexcept nogil:
+    cdef uint64_t[8] words
+    cdef uint64_t bits = 0
+    cdef int index
+    memcpy(words, line, 64)
+    for index in range(8):
+        bits |= words[index]
+    return bits == 0
 
 
 cdef void list_places(

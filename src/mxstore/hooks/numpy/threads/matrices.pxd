@@ -1,6 +1,9 @@
 from mxstore.hooks.numpy.threads.loops cimport Loop
 from mxstore.hooks.numpy.threads.walks cimport Walk
 
+cdef enum:
+    SHORT_ROW = 2048  # Bytes. NumPy's own loop finds the extreme of a longer one sooner.
+
 cdef enum Outcome:
     UNSUITED  # Nothing was written.
     IN_DOUBT  # NumPy has to do it.

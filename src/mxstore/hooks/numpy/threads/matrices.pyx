@@ -18,7 +18,6 @@ import numpy as np
 cnp.import_array()
 
 cdef enum:
-    SHORT_ROW = 2048      # Bytes. NumPy's own loop finds the extreme of a longer one sooner.
     COLUMNS_STEP = 256    # Bytes. No loop's vector code takes more at a time.
     WIDE_COLUMNS = 4096   # Bytes. Threads that shared narrower rows would each fetch all of them.
     TILE = 16384          # Bytes of results that stay in the first-level cache.

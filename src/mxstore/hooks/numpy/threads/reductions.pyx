@@ -17,7 +17,7 @@ from mxstore.hooks.numpy.threads.arrays cimport (
 )
 from mxstore.hooks.numpy.threads.copies cimport table_type
 from mxstore.hooks.numpy.threads.loops cimport Choice, Loop, choose_reduction, fold, take_in
-from mxstore.hooks.numpy.threads.matrices cimport DONE, UNSUITED, Outcome, reduce_matrix
+from mxstore.hooks.numpy.threads.matrices cimport DONE, SHORT_ROW, UNSUITED, Outcome, reduce_matrix
 from mxstore.hooks.numpy.threads.sharing cimport share, threads_for
 from mxstore.hooks.numpy.threads.sums cimport FloatSum, add_floats, count_true
 from mxstore.hooks.numpy.threads.walks cimport (
@@ -108,7 +108,7 @@ def reduce(
         return NotImplemented
     if job.kept == 1 and ufunc in LOGICAL:  # NumPy stops at the first element that settles it.
         return NotImplemented
-    if threads < 2 and not (ufunc is add or ufunc in KEEP_NANS and job.outer == 1):
+    if threads < 2 and not has_own_kernel(&job, ufunc, array):
         return NotImplemented
     cdef Choice choice = choose_reduction(ufunc, array, dtype)
     if choice is None or not cnp.PyArray_EquivTypes(choice.dtypes[0], choice.dtypes[1]):
@@ -141,6 +141,18 @@ def reduce(
     if outcome != DONE:
         return NotImplemented
     return result if result.ndim != 0 else result[()]
+
+
+cdef bint has_own_kernel(const Job* job, ufunc, cnp.ndarray array) except -1:
+    """Whether the call is likely to be faster than NumPy's even on one thread."""
+    cdef bint is_float = array.descr.type_num in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)
+    if job.stride != array.descr.itemsize:
+        return False
+    if ufunc is add:
+        return is_float or array.descr.type_num == cnp.NPY_BOOL
+    return is_float and ufunc in KEEP_NANS and job.outer == 1 and (
+        job.inner * array.descr.itemsize <= SHORT_ROW
+    )
 
 
 cdef uint64_t axes_in(axis, int rank) except? 0:

@@ -10,7 +10,7 @@ from mxstore.hooks.numpy.threads.copies cimport cast_quietly
 from mxstore.hooks.numpy.threads.sharing cimport SORTING_COST, share, threads_for
 from mxstore.system.atomics cimport store_flag
 
-import os
+import numpy as np
 
 cnp.import_array()
 
@@ -21,8 +21,8 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef enum:
     ABREAST = 32     # Searches that go step by step together, so that none waits for its loads.
-    NEAR = 64
-    LONG_TABLE = 8   # Times the keys. Checking its order would then cost more than is saved.
+    NEAR = 12
+    LONG_TABLE = 2   # Times the keys. Checking its order would then cost more than is saved.
 
 ctypedef fused Key:
     int32_t
@@ -32,8 +32,7 @@ ctypedef fused Key:
 
 cdef cnp.dtype INTP = cnp.PyArray_DescrFromType(cnp.NPY_INTP)
 cdef cnp.dtype DOUBLE = cnp.PyArray_DescrFromType(cnp.NPY_DOUBLE)
-# Elsewhere, NumPy's compiler may have fused a product and a sum.
-cdef bint ROUNDS_ALIKE = os.uname().machine == "x86_64"
+cdef bint rounds_alike = True  # Until it is checked, below.
 
 
 cdef struct Job:
@@ -68,7 +67,7 @@ def searchsorted(cnp.ndarray table, /, v, side="left", sorter=None):
 
 
 def interp(x, xp, fp, left=None, right=None):
-    if not (ROUNDS_ALIKE and is_worth_searching(xp, x) and is_plain(fp)):
+    if not (rounds_alike and is_worth_searching(xp, x) and is_plain(fp)):
         return NotImplemented
     if not cnp.PyArray_SAMESHAPE(xp, fp) or len(xp) < 2:
         return NotImplemented
@@ -79,7 +78,7 @@ def interp(x, xp, fp, left=None, right=None):
     if keys is None:
         return NotImplemented
     cdef Job job
-    job.values, job.passes_equals = <double*>values.data, True
+    job.values = <double*>values.data
     job.left = job.values[0] if left is None else left
     job.right = job.values[values.shape[0] - 1] if right is None else right
     return run(&job, interpolate, table, keys, DOUBLE)
@@ -136,51 +135,47 @@ cdef object run(
     return NotImplemented if job.failed else result
 
 
-cdef inline void search(
-    npy_intp* places, const Key* table, npy_intp first, npy_intp length, const Key* keys,
-    npy_intp count, bint passes_equals,
+cdef inline bint passes(Key key, Key item, bint passes_equals) noexcept nogil:
+    """A NaN passes everything."""
+    return not key < item if passes_equals else not item >= key
+
+
+cdef inline npy_intp search(
+    npy_intp* places, const Job* job, npy_intp place, const Key* keys, npy_intp count,
+    bint passes_equals,
 ) noexcept nogil:
-    """Without branches, which random keys would mispredict. A NaN passes everything."""
-    cdef npy_intp index, step
-    cdef Key item
-    for index in range(count):
-        places[index] = first
-    while length != 0:
+    """Takes the place of the key before these, and returns that of the last."""
+    cdef const Key* table = <Key*>job.table
+    cdef npy_intp index, step, done = 0, length = job.length
+    while done < count:  # Keys often come in order, and then each lies just after the last.
+        step = 0
+        while step < NEAR and place < length and passes(keys[done], table[place], passes_equals):
+            place, step = place + 1, step + 1
+        if step == NEAR or place != 0 and not passes(keys[done], table[place - 1], passes_equals):
+            break
+        places[done] = place
+        done += 1
+    for index in range(done, count):
+        places[index] = 0
+    while length != 0 and done < count:  # Without branches, which random keys would mispredict.
         step = max(length // 2, 1)
         length -= step
-        for index in range(count):
-            item = table[places[index] + step - 1]
-            places[index] += step & -<npy_intp>(
-                not keys[index] < item if passes_equals else not item >= keys[index]
+        for index in range(done, count):
+            places[index] += step & -<npy_intp>passes(
+                keys[index], table[places[index] + step - 1], passes_equals
             )
-
-
-cdef inline void search_near(
-    npy_intp* places, const Job* job, npy_intp guess, const Key* keys, npy_intp count
-) noexcept nogil:
-    """Keys often come in order. A short way from the last place found then holds all of them."""
-    cdef const Key* table = <Key*>job.table
-    cdef npy_intp index, first = guess - 1, length = NEAR
-    cdef bint are_near = 0 <= first and first + length < job.length
-    for index in range(count if are_near else 0):
-        if not table[first] < keys[index] < table[first + length]:
-            are_near = False
-            break
-    if not are_near:
-        first, length = 0, job.length
-    if job.passes_equals:
-        search(places, table, first, length, keys, count, True)
-    else:
-        search(places, table, first, length, keys, count, False)
+    return places[count - 1]
 
 
 cdef void search_range(const Job* job, const Key* keys, size_t at, size_t end) noexcept nogil:
     cdef npy_intp* places = <npy_intp*>job.result
-    cdef npy_intp count, guess = 0
+    cdef npy_intp count, place = 0
     while at < end:
         count = min(end - at, <size_t>ABREAST)
-        search_near(places + at, job, guess, keys + at, count)
-        guess = places[at + count - 1] - 1
+        if job.passes_equals:
+            place = search(places + at, job, place, keys + at, count, True)
+        else:
+            place = search(places + at, job, place, keys + at, count, False)
         at += count
 
 
@@ -198,19 +193,24 @@ cdef void search_keys(void* context, size_t worker, size_t begin, size_t end) no
 
 cdef void interpolate(void* context, size_t worker, size_t begin, size_t end) noexcept nogil:
     cdef Job* job = <Job*>context
-    cdef const double* keys
+    cdef bint failed = False
+    cdef const double* keys = <double*>job.keys
+    cdef double* results = <double*>job.result
     cdef npy_intp[ABREAST] places
-    cdef npy_intp index, count, guess = 0
+    cdef npy_intp index, count, place = 0
     while begin < end:
-        keys, count = <double*>job.keys + begin, min(end - begin, <size_t>ABREAST)
-        search_near(&places[0], job, guess, keys, count)
-        guess = places[count - 1] - 1
+        count = min(end - begin, <size_t>ABREAST)
+        place = search(&places[0], job, place, keys + begin, count, True)
         for index in range(count):
-            (<double*>job.result)[begin + index] = value_at(job, keys[index], places[index] - 1)
+            results[begin + index] = value_at(job, keys[begin + index], places[index] - 1, &failed)
         begin += count
+    if failed:
+        store_flag(&job.failed, True)
 
 
-cdef inline double value_at(Job* job, double key, npy_intp below) noexcept nogil:
+cdef inline double value_at(
+    const Job* job, double key, npy_intp below, bint* failed
+) noexcept nogil:
     """`below` is the last point that is not beyond the key."""
     cdef const double* table = <double*>job.table
     cdef const double* values = job.values
@@ -222,6 +222,15 @@ cdef inline double value_at(Job* job, double key, npy_intp below) noexcept nogil
         return key if isnan(key) else job.right
     cdef double slope = (values[below + 1] - values[below]) / (table[below + 1] - table[below])
     cdef double value = slope * (key - table[below]) + values[below]
-    if isnan(value):  # NumPy then tries from the other end.
-        store_flag(&job.failed, True)
+    failed[0] |= value != value  # NumPy then tries from the other end.
     return value
+
+
+cdef bint agrees_with_numpy() except -1:
+    """It does not if NumPy's compiler has fused the product with the sum."""
+    keys = np.sqrt(np.arange(60.0))
+    given = keys, np.array([0.1, 2.3, 4.9, 7.1]), np.array([0.7, -1.3, 2.9, -0.1])
+    return interp(*given).tobytes() == np._core.multiarray.interp(*given).tobytes()
+
+
+rounds_alike = agrees_with_numpy()  # NumPy is not patched yet.

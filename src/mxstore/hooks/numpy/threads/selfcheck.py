@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +27,7 @@ _CALLS: dict[str, Callable[[Array], Any]] = {
     "a sum of each short row": lambda rows: np.add.reduce(rows.reshape(-1, 43), 1),
     "a sum of short rows": lambda rows: rows.reshape(-1, 3) + rows[0, :3],
     "a running sum": lambda rows: np.add.accumulate(rows, 0),
+    "a search of a table": lambda rows: np.searchsorted(rows[0], rows / 5),
     "a list of places": lambda rows: (rows % 2 < 1).nonzero()[1],
 }
 
@@ -49,7 +49,6 @@ def find_difference(patch: Callable[[bool], None]) -> str | None:
     return None
 
 
-@functools.cache
 def filters_agree(module: Any) -> bool:
     """They would not if the compiler of SciPy's `_nd_image` had fused products with sums."""
     from mxstore.hooks.numpy.threads import filters  # Late, since few programs need it.

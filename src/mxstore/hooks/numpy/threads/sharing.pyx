@@ -8,7 +8,8 @@ from mxstore.system.threads cimport monotonic_ns
 
 import mxstore.capi.work  # no-cython-lint: it fills its part of the table.
 
-# Below this, sharing costs what it saves, even with workers that are awake.
+# Each thread needs this much, or sharing can cost more than it saves, even with workers that are
+# awake. That is so where two cores have no cache in common.
 LARGE = 1 << 19
 
 cdef enum:
@@ -41,7 +42,7 @@ cdef size_t threads_for(size_t nbytes) noexcept nogil:
     store_relaxed(&last_ns, now)
     if nbytes < WORTH_WAKING * large and idle_ns > SPIN_NS:
         return 1
-    return min(1 + nbytes // large, api.spare_threads())
+    return min(nbytes // large, api.spare_threads())
 
 
 cdef void run_ranges(

@@ -9,6 +9,7 @@ from mxstore.hooks.numpy.threads.sharing cimport is_large, threads_for
 from mxstore.hooks.numpy.threads.slots cimport Py_None, is_answer
 from mxstore.hooks.numpy.threads.small_calls cimport SmallCall, is_small_call, run_small_call
 from mxstore.hooks.patching cimport Object, swap
+from mxstore.system.atomics cimport load_pointer
 from mxstore.system.floats cimport FE_DIVBYZERO, FE_INVALID, FE_OVERFLOW, FE_UNDERFLOW
 
 import numpy as np
@@ -38,7 +39,8 @@ cdef extern from "numpy/ufuncobject.h":
 
 
 cdef enum:
-    COSTLY = 4  # A function such as `exp` is worth sharing at this fraction of the size.
+    COSTLY = 8  # A function such as `exp` is worth sharing at this fraction of the size.
+    SHORT_ROW = 1024  # Elements.
 
 cdef Vectorcall numpy_call = <Vectorcall>(<PyUFuncObject*><Object>np.add).vectorcall
 cdef tuple ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide)
@@ -127,11 +129,20 @@ cdef Object call_large(
 
 
 cdef inline bint broadcasts_rows(Object ufunc, Object* arguments) noexcept:
-    """Such a call may be faster than NumPy's even on one thread."""
-    if (<PyUFuncObject*>ufunc).nin != 2 or not (is_array(arguments[0]) and is_array(arguments[1])):
+    """Whether it is arithmetic that is likely to be faster than NumPy's even on one thread."""
+    if load_pointer(&(<PyUFuncObject*>ufunc).vectorcall) != <void*>call_arithmetic:
         return False
-    cdef size_t first = count_in(arguments[0]), second = count_in(arguments[1])
-    return first != second and min(first, second) > 1
+    if not (is_array(arguments[0]) and is_array(arguments[1])):
+        return False
+    cdef Object small = arguments[0]
+    cdef Object large = arguments[1]
+    if count_in(small) > count_in(large):
+        small, large = large, small
+    cdef cnp.PyArrayObject* array = <cnp.PyArrayObject*>large
+    return 1 < count_in(small) < count_in(large) and (
+        cnp.PyArray_TYPE(<cnp.ndarray>small) == cnp.PyArray_TYPE(<cnp.ndarray>large)
+        and shape_of(array)[rank_of(array) - 1] <= SHORT_ROW
+    )
 
 
 cdef inline Object reported(Object ufunc, Object result, int flags) noexcept:
