@@ -73,3 +73,22 @@ def test_a_profile_leaves_no_thread_behind(run_python):
             assert _thread._count() == 2
         assert eventually(lambda: _thread._count() == 0)
     """)
+
+
+@pytest.mark.unsanitized("a sanitizer's frames are larger")
+def test_a_thread_with_a_small_stack_can_read_and_save_a_profile(run_python, tmp_path):
+    process = run_python(f"""
+        import threading, numpy as np, mxstore
+
+        def read():
+            profile.save({str(tmp_path / "job.mxprof")!r})
+            print(profile.live().nbytes)
+
+        threading.stack_size(128 << 10)
+        with mxstore.profile() as profile:
+            kept = np.empty(1000)
+            thread = threading.Thread(target=read)
+            thread.start()
+            thread.join()
+    """)
+    assert process.stdout == "8000\n"

@@ -6,7 +6,7 @@ with the first seat also keeps the timeline there, and each saves it with its ow
 
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 from posix.types cimport pid_t
 from posix.unistd cimport getpid
 
@@ -108,7 +108,7 @@ cdef class JobRecorder(Member):
             self.rose()
             self.sample(self.seat, 0)
             lock_board(self.board, self.seat, True)
-            copy[0] = self.job.history
+            memcpy(copy, &self.job.history, sizeof(History))  # Not by way of the stack.
             unlock_board(self.board)
         drop_lock(&watch.lock)
         try:

@@ -3,6 +3,7 @@
 cimport cython
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy
 
 from mxstore.allocators.base cimport Allocator
 from mxstore.allocators.books cimport books
@@ -295,8 +296,10 @@ cdef class Snapshot:
         cdef Entry* gate
         take_lock(&watch.lock)
         recorder.read_clock()
-        self.largest, self.peak, self.now = recorder.largest[0], recorder.peak, recorder.now
-        self.phases = recorder.phases[0]
+        # An assignment would copy these by way of the stack, which may be a small one.
+        memcpy(&self.largest, recorder.largest, sizeof(self.largest))
+        memcpy(&self.phases, recorder.phases, sizeof(self.phases))
+        self.peak, self.now = recorder.peak, recorder.now
         cdef bint whole = reserve(&self.ledgers, recorder.ledgers.count, sizeof(void*))
         while whole and self.ledgers.count < recorder.ledgers.count:
             ledger = ledger_at(recorder, self.ledgers.count)
