@@ -35,7 +35,7 @@ cdef bint is_streamed(size_t nbytes) noexcept nogil:
     return nbytes >= stream_min
 
 
-cdef inline bint is_large(const Plan* plan) noexcept nogil:
+cdef inline bint outgrows_cache(const Plan* plan) noexcept nogil:
     return is_streamed(max(plan.nbytes, plan.job_nbytes))
 
 
@@ -45,7 +45,7 @@ cdef bint make_plan(Plan* plan) noexcept nogil:
         return False
     fuse_axes(plan)
     plan.row_axis, plan.next_row_axis = find_row_axis(plan), 0
-    if plan.row_axis != 0 and (plan_bands(plan) if is_large(plan) else plan_squares(plan)):
+    if plan.row_axis != 0 and (plan_bands if outgrows_cache(plan) else plan_squares)(plan):
         return True
     plan.row_axis = 0
     size_blocks(plan)
@@ -121,7 +121,7 @@ cdef inline bint continues(const Axis* inner, const Axis* outer, int operand) no
 cdef int find_row_axis(const Plan* plan) noexcept nogil:
     """The source's contiguous axis, if it is not the destination's and the kernels can turn it."""
     cdef size_t width = plan.widths[DST]
-    if plan.nbytes <= BLOCK_MIN and not is_large(plan) or plan.conversion.count != 0:
+    if plan.nbytes <= BLOCK_MIN and not outgrows_cache(plan) or plan.conversion.count != 0:
         return 0
     cdef int fastest = next_in_source(plan, 0)
     if (
@@ -192,7 +192,7 @@ cdef void size_blocks(Plan* plan) noexcept nogil:
     cdef size_t staged_width = plan.widths[SRC] + (plan.operands - 2) * plan.widths[SCALE]
     cdef size_t elements = plan.nbytes // plan.widths[DST]
     cdef size_t dst_run = DST_RUN // plan.widths[DST], src_run = SRC_RUN // plan.widths[SRC]
-    cdef size_t most = STREAMED_BLOCK_MAX if is_large(plan) else BLOCK_MAX
+    cdef size_t most = STREAMED_BLOCK_MAX if outgrows_cache(plan) else BLOCK_MAX
     cdef int index
     if elements * staged_width <= BLOCK_MIN:
         plan.blocks = 1
@@ -291,7 +291,7 @@ cdef void choose_route(Plan* plan) noexcept nogil:
         run *= plan.axes[plan.run_axes].extent
         plan.run_axes += 1
     plan.streams = (
-        is_large(plan)
+        outgrows_cache(plan)
         and first.strides[DST] == <ptrdiff_t>plan.widths[DST]
         and run * plan.widths[DST] >= 4 * LINE
     )

@@ -243,12 +243,20 @@ def test_no_python_code_runs_inside_a_call():
 @pytest.mark.unsanitized("a sanitizer's frames are larger")
 def test_a_thread_with_the_smallest_stack_can_make_large_calls(run_python):
     code = """
-        import contextlib, threading, numpy as np
+        import contextlib, random, threading, numpy as np, numpy_calls
         from numpy_calls import threaded
+
+        calls = [each(random.Random(seed)) for each in numpy_calls.GENERATORS for seed in range(40)]
+        pixels = np.ones((200, 200, 15), "u1")
 
         def work():
             rows = np.ones((20_000, 50))
             print(rows.sum(0)[0], (rows + rows).T.copy().max(), rows[rows > 0].sum())
+            for image in (pixels, pixels[..., :3].copy(), pixels[..., :3].copy()[:, ::-1]):
+                image.transpose(2, 0, 1).copy().transpose(1, 2, 0)[:, ::-1].copy()
+            for function, arguments, options in calls:
+                with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                    function(*arguments, **options)
 
         for size in (64, 32):  # Newer Pythons refuse the second.
             with contextlib.suppress(ValueError):

@@ -108,6 +108,27 @@ def test_filters_that_round_in_another_way_fail_the_self_check():
     assert not filters_agree(Rounded)
 
 
+def test_uninstall_reaches_what_has_been_wrapped_or_has_left_sys_modules(run_python):
+    code = """
+        import sys, numpy as np, mxstore as mxs
+        from unittest import mock
+        from mxstore.hooks.numpy.threads.sharing import calls_taken
+        image = np.ones((600, 600))
+        mxs.set_num_threads(2)
+        mxs.install()
+        with mock.patch.dict(sys.modules):
+            from scipy import ndimage, special
+        wrapped = mock.Mock(wraps=ndimage._nd_image.correlate1d)
+        for switch in (mxs.uninstall, mxs.install):
+            with mock.patch.object(ndimage._nd_image, "correlate1d", wrapped):
+                switch()
+            before = calls_taken()
+            ndimage.gaussian_filter(image, 1), special.expit(image)
+            print(calls_taken() - before)
+    """
+    assert run_python(code).stdout.split() == ["0", "3"]
+
+
 def test_filters_that_are_imported_later_are_taken(run_python):
     code = """
         import numpy as np, mxstore as mxs

@@ -83,7 +83,8 @@ bool is_exact(const Type &dst, const Type &src) {
     return keeps_sign && dst.digits >= src.digits;
 }
 
-// `cat` moves one iterator along its result, away from the tensor's own address. Else this is 0.
+// After its first part, `cat` moves one iterator along the result, away from the tensor's address.
+// Its storage then tells how much is being written, or more if it is a view. Else this is 0.
 size_t joined_nbytes(const at::TensorIterator &iter) {
     const at::TensorBase &dst = iter.tensor_base(DST);
     return iter.data_ptr(DST) == dst.const_data_ptr() ? 0 : dst.storage().nbytes();

@@ -6,6 +6,10 @@ INLINE vector load_lanes(const char *src, ptrdiff_t lane_stride) {
     return (vector)_mm256_inserti128_si256(low, high, 1);
 }
 
+INLINE vector broadcast(const char *address) {
+    return (vector)_mm256_broadcastsi128_si256(_mm_loadu_si128((__m128i *)address));
+}
+
 INLINE void store_lanes(char *dst, ptrdiff_t lane_stride, vector value) {
     _mm_storeu_si128((__m128i *)dst, _mm256_castsi256_si128((__m256i)value));
     _mm_storeu_si128((__m128i *)(dst + lane_stride), _mm256_extracti128_si256((__m256i)value, 1));

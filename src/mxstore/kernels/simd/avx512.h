@@ -9,6 +9,10 @@ INLINE vector load_lanes(const char *address, ptrdiff_t lane_stride) {
     return (vector)_mm512_inserti32x4(value, _mm_loadu_si128(LANE(3)), 3);
 }
 
+INLINE vector broadcast(const char *address) {
+    return (vector)_mm512_broadcast_i32x4(_mm_loadu_si128((__m128i *)address));
+}
+
 INLINE void store_lanes(char *address, ptrdiff_t lane_stride, vector value) {
     _mm_storeu_si128(LANE(0), _mm512_castsi512_si128((__m512i)value));
     _mm_storeu_si128(LANE(1), _mm512_extracti32x4_epi32((__m512i)value, 1));

@@ -9,25 +9,23 @@
 typedef uint8_t lane_bytes __attribute__((vector_size(16)));
 
 /* Which bytes of input `in` go into output `out`. A plane's index is its channel. */
-INLINE vector indices_for(uint8_t out, uint8_t in, uint8_t count, uint8_t width, int to_planar) {
+INLINE lane_bytes indices_for(uint8_t out, uint8_t in, uint8_t count, uint8_t width, int planar) {
     const lane_bytes place = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const lane_bytes byte = place & (uint8_t)(width - 1);
-    lane_bytes indices;
-    if (to_planar) {
+    if (planar) {
         const lane_bytes packed = (place - byte) * count + byte + (uint8_t)(out * width);
-        indices = (packed & 15) | (lane_bytes)(packed >> 4 != in);
-    } else {
-        const lane_bytes element = (place + (uint8_t)(16 * out)) >> __builtin_ctz(width);
-        const lane_bytes pixel = element / count;
-        indices = (pixel * width + byte) | (lane_bytes)(element - pixel * count != in);
+        return (packed & 15) | (lane_bytes)(packed >> 4 != in);
     }
-    return load_lanes((const char *)&indices, 0);
+    const lane_bytes element = (place + (uint8_t)(16 * out)) >> __builtin_ctz(width);
+    const lane_bytes pixel = element / count;
+    return (pixel * width + byte) | (lane_bytes)(element - pixel * count != in);
 }
 
 /* `nbytes`, of each plane, is a multiple of VECTOR. */
 INLINE void shuffle(char *dst, const char *src, ptrdiff_t plane_stride, ptrdiff_t nbytes,
                     ptrdiff_t count, ptrdiff_t outputs, ptrdiff_t width, int to_planar) {
-    vector indices[MAX_CHANNELS * MAX_CHANNELS], inputs[MAX_CHANNELS];
+    lane_bytes indices[MAX_CHANNELS * MAX_CHANNELS]; /* Whole vectors would fill a small stack. */
+    vector inputs[MAX_CHANNELS];
     for (ptrdiff_t out = 0; out < outputs; out++) {
         for (ptrdiff_t in = 0; in < count; in++) {
             indices[out * count + in] = indices_for(out, in, count, width, to_planar);
@@ -43,7 +41,7 @@ INLINE void shuffle(char *dst, const char *src, ptrdiff_t plane_stride, ptrdiff_
             vector value = {0};
 #pragma GCC unroll 8
             for (ptrdiff_t in = 0; in < count; in++) {
-                value |= pick(inputs[in], indices[out * count + in]);
+                value |= pick(inputs[in], broadcast((const char *)&indices[out * count + in]));
             }
             if (to_planar) {
                 store(dst + done + out * plane_stride, value);

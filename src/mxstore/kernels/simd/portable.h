@@ -16,6 +16,8 @@ typedef uint64_t lane64 __attribute__((vector_size(16)));
 
 INLINE vector load_lanes(const char *src, ptrdiff_t lane_stride) { return load(src); }
 
+INLINE vector broadcast(const char *address) { return load(address); }
+
 INLINE void store_lanes(char *dst, ptrdiff_t lane_stride, vector value) { store(dst, value); }
 
 INLINE void store_past_cache(char *aligned, vector value) {

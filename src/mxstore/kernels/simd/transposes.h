@@ -57,9 +57,11 @@ INLINE void transpose_tiles(char *dst, ptrdiff_t dst_stride, const char *src, pt
     }
 }
 
-/* Pixels that run backwards, as in a mirrored image, go through short planes that are turned. */
-enum { MIRRORED_BYTES = 8192, MIRRORED_MIN = 64 };
+/* Pixels that run backwards, as in a mirrored image, go through short planes that are turned.
+ * These two are not inlined, or every transpose would have those on what may be a small stack. */
+enum { MIRRORED_BYTES = 4096, MIRRORED_MIN = 64 };
 
+__attribute__((noinline))
 static void split_mirrored(mx_transpose_kernel forwards, char *dst, ptrdiff_t plane_stride,
                            const char *src, ptrdiff_t pixel_stride, ptrdiff_t channels,
                            ptrdiff_t pixels, ptrdiff_t width) {
@@ -76,6 +78,7 @@ static void split_mirrored(mx_transpose_kernel forwards, char *dst, ptrdiff_t pl
     }
 }
 
+__attribute__((noinline))
 static void join_mirrored(mx_transpose_kernel forwards, char *dst, ptrdiff_t pixel_stride,
                           const char *src, ptrdiff_t plane_stride, ptrdiff_t pixels,
                           ptrdiff_t channels, ptrdiff_t width) {
@@ -143,13 +146,13 @@ static void transpose_pixels(char *dst, ptrdiff_t dst_stride, const char *src, p
 #ifndef NO_PICK
     static const char spread[16] = {0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0};
     static const char squeeze[16] = {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0};
-    const vector squeezing = load_lanes(squeeze, 0);
+    const vector squeezing = broadcast(squeeze);
     const ptrdiff_t height = (ptrdiff_t)rows, wide = 4 * LANES;
     if (height >= 6 && (ptrdiff_t)columns >= wide + 2) tiled = (ptrdiff_t)columns - 2;
     for (ptrdiff_t next_row = 0; tiled != 0 && next_row < height; next_row += 4) {
         const ptrdiff_t row = next_row + 4 <= height ? next_row : height - 4;
         const int8_t back = row + 6 > height ? 4 : 0;
-        const vector spreading = load_lanes(spread, 0) + back;
+        const vector spreading = broadcast(spread) + back;
         for (ptrdiff_t next_column = 0; next_column < tiled; next_column += wide) {
             const ptrdiff_t column = next_column + wide <= tiled ? next_column : tiled - wide;
             vector tile[4], zipped[4];

@@ -3,6 +3,7 @@
  *
  * A vector is LANES lanes of 16 bytes, and nothing crosses a lane:
  *   load_lanes, store_lanes  each lane at its own address, `lane_stride` apart
+ *   broadcast                loads the same 16 bytes into each lane
  *   store_past_cache         to an aligned address
  *   zip                      alternates elements of `width` bytes from two vectors
  *   pick                     takes the bytes that `indices` name, and zero for a negative one

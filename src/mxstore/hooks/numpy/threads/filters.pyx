@@ -28,7 +28,6 @@ from mxstore.hooks.patching cimport (
     Binary,
     Object,
     Patch,
-    PyMethodDef,
     define_patch,
     definition_of,
     switch_patch,
@@ -96,16 +95,18 @@ cdef object DOUBLE = cnp.PyArray_DescrFromType(cnp.NPY_DOUBLE)
 
 
 def patch_filters(module, bint on):
-    """Takes `scipy.ndimage._nd_image`."""
-    cdef PyMethodDef* weighted = definition_of(module.correlate1d)
-    cdef PyMethodDef* mean = definition_of(module.uniform_filter1d)
+    """Takes `scipy.ndimage._nd_image`. It leaves alone functions that are not as expected."""
     if mean_patch.definition == NULL:
-        if weighted.ml_flags != METH_VARARGS or mean.ml_flags != METH_VARARGS:
+        if not (takes_tuple(module.correlate1d) and takes_tuple(module.uniform_filter1d)):
             return
-        define_patch(&correlate_patch, weighted, <void*>correlate_stub)
-        define_patch(&mean_patch, mean, <void*>mean_stub)
+        define_patch(&correlate_patch, definition_of(module.correlate1d), <void*>correlate_stub)
+        define_patch(&mean_patch, definition_of(module.uniform_filter1d), <void*>mean_stub)
     switch_patch(&correlate_patch, on)
     switch_patch(&mean_patch, on)
+
+
+cdef bint takes_tuple(function) except -1:
+    return type(function) is type(len) and definition_of(function).ml_flags == METH_VARARGS
 
 
 cdef Object correlate_stub(Object module, Object given) noexcept:
@@ -203,6 +204,8 @@ cdef object run(Job* job, cnp.ndarray source):
     if has_nan(source):
         return NotImplemented
     cdef size_t extended = job.line.length + job.size - 1
+    if job.line.length * job.bands.sides[0].length < LONG_LINE:
+        put_longest_side_first(&job.bands)
     job.lanes = lanes_for(job, extended)
     job.across = cut_first_side(&job.bands, job.lanes)
     job.band_nbytes = round_up(8 * job.lanes * extended, 64)
@@ -220,6 +223,13 @@ cdef object run(Job* job, cnp.ndarray source):
     share(filter_bands, job, count, threads)
     aligned_free(job.scratch)
     return None
+
+
+cdef void put_longest_side_first(Box* box) noexcept:
+    cdef int index
+    for index in range(1, box.rank):
+        if box.sides[index].length > box.sides[0].length:
+            box.sides[0], box.sides[index] = box.sides[index], box.sides[0]
 
 
 cdef size_t lanes_for(const Job* job, size_t extended) noexcept:

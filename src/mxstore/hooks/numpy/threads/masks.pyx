@@ -216,6 +216,10 @@ cdef void run_blocks(void* context, size_t worker, size_t begin, size_t end) noe
             break
         if job.action == LIST:
             list_places(job, <npy_intp*>picked, first, places, count)
+        elif job.action == TAKE and count == BATCH:
+            memcpy(picked, job.array + first * job.nbytes, count * job.nbytes)
+        elif job.action == PUT and count == BATCH:
+            memcpy(job.array + first * job.nbytes, picked, count * job.nbytes)
         elif job.action == TAKE:
             gather(picked, job.array + first * job.nbytes, job.nbytes, &places[0], count)
         else:

@@ -2,7 +2,8 @@ from mxstore.hooks.numpy.threads.loops cimport Loop
 from mxstore.hooks.numpy.threads.walks cimport Walk
 
 cdef enum:
-    SHORT_ROW = 2048  # Bytes. NumPy's own loop finds the extreme of a longer one sooner.
+    COLUMNS_STEP = 256  # Bytes. No loop's vector code takes more at a time.
+    SHORT_ROW = 2048    # Bytes. NumPy's own loop finds the extreme of a longer one sooner.
 
 cdef enum Outcome:
     UNSUITED  # Nothing was written.

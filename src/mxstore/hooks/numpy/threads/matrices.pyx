@@ -18,7 +18,6 @@ import numpy as np
 cnp.import_array()
 
 cdef enum:
-    COLUMNS_STEP = 256    # Bytes. No loop's vector code takes more at a time.
     WIDE_COLUMNS = 4096   # Bytes. Threads that shared narrower rows would each fetch all of them.
     TILE = 16384          # Bytes of results that stay in the first-level cache.
     ROWS_PER_LOOK = 256   # For a NaN, so that little is added twice.
@@ -146,16 +145,16 @@ cdef void reduce_tile(
     Job* job, char* totals, char* result, char* items, npy_intp width
 ) noexcept nogil:
     """`totals` is the thread's own. In the result, they would share lines with another's."""
-    cdef npy_intp row, nbytes = width * job.result_width
-    memcpy(totals, result, nbytes)
-    if job.columns_kernel != NULL and add_rows(job, totals, items, width):
-        memcpy(result, totals, nbytes)
+    cdef npy_intp row, done = 0, nbytes = width * job.result_width
+    if job.columns_kernel != NULL:
+        done = add_rows(job, totals, result, items, width)
+    if done == job.rows:
         return
     if job.item_width != job.result_width:  # NumPy's loop would need the items cast.
         store_flag(&job.in_doubt, True)
         return
     memcpy(totals, result, nbytes)
-    for row in range(job.rows):
+    for row in range(done, job.rows):
         take_in(
             &job.loop, totals, job.result_width, items + row * job.row_stride, job.column_stride,
             width, 0 if job.has_identity or row != 0 else job.item_width,
@@ -163,13 +162,17 @@ cdef void reduce_tile(
     memcpy(result, totals, nbytes)
 
 
-cdef bint add_rows(const Job* job, char* totals, char* items, npy_intp width) noexcept nogil:
-    """False if there is a NaN, whose payload only NumPy's loop can tell."""
+cdef npy_intp add_rows(
+    const Job* job, char* totals, char* result, char* items, npy_intp width
+) noexcept nogil:
+    """Returns how many rows are in the result. Only NumPy's loop can tell a NaN's payload."""
     cdef npy_intp count, row = 0
+    memcpy(totals, result, width * job.result_width)
     while row < job.rows:
         count = min(job.rows - row, <npy_intp>ROWS_PER_LOOK)
         job.columns_kernel(totals, items + row * job.row_stride, job.row_stride, count, width)
         if job.item_width != 1 and kernels.has_nan[trailing_zeros(job.result_width)](totals, width):
-            return False
+            break
+        memcpy(result, totals, width * job.result_width)
         row += count
-    return True
+    return row

@@ -1,6 +1,7 @@
 """Looks for NaNs. Without them, the basic operations give the same bits by any instructions."""
 
 from libc.stddef cimport ptrdiff_t
+from libc.string cimport memmove
 
 from mxstore.hooks.numpy.threads.boxes cimport cut_first_side, go_to, read_box, volume_of
 from mxstore.hooks.numpy.threads.sharing cimport share, threads_for
@@ -30,10 +31,9 @@ cdef bint has_nan(cnp.ndarray array) noexcept:
     cdef Search job
     job.data, job.width, job.found = cnp.PyArray_BYTES(array), cnp.PyArray_ITEMSIZE(array), False
     read_box(&job.pieces, array, array, -1)
-    cdef int index
-    for index in range(job.pieces.rank):
-        if job.pieces.sides[index].from_stride == 0:
-            job.pieces.sides[index].length = 1
+    while job.pieces.rank > 1 and job.pieces.sides[0].from_stride == 0:  # These sort first.
+        job.pieces.rank -= 1
+        memmove(job.pieces.sides, job.pieces.sides + 1, job.pieces.rank * sizeof(Side))
     job.row = cut_first_side(&job.pieces, PIECE // job.width)
     cdef size_t count = volume_of(&job.pieces)
     if count < GIL_FREE_PIECES:

@@ -17,7 +17,14 @@ from mxstore.hooks.numpy.threads.arrays cimport (
 )
 from mxstore.hooks.numpy.threads.copies cimport table_type
 from mxstore.hooks.numpy.threads.loops cimport Choice, Loop, choose_reduction, fold, take_in
-from mxstore.hooks.numpy.threads.matrices cimport DONE, SHORT_ROW, UNSUITED, Outcome, reduce_matrix
+from mxstore.hooks.numpy.threads.matrices cimport (
+    COLUMNS_STEP,
+    DONE,
+    SHORT_ROW,
+    UNSUITED,
+    Outcome,
+    reduce_matrix,
+)
 from mxstore.hooks.numpy.threads.sharing cimport share, threads_for
 from mxstore.hooks.numpy.threads.sums cimport FloatSum, add_floats, count_true
 from mxstore.hooks.numpy.threads.walks cimport (
@@ -50,8 +57,7 @@ cnp.import_array()
 cdef enum:
     REDUCED = 1 << 30        # Added to an axis, it tells the iterator that a reduction may use it.
     LINE = 64
-    COLUMNS_STEP = 256       # Bytes. No loop's vector code takes more at a time.
-    WIDE_COLUMNS = 16384     # Bytes.
+    WORTH_A_SEEK = 16384     # Bytes of a row.
     SMALL_RESULT = 65536     # Bytes. Each thread can have a copy.
     PAIRWISE_BLOCK = 128     # NumPy adds up to so many elements without halving them.
 
@@ -227,8 +233,7 @@ cdef bint split(
         return by_totals(job, walk, array, result, reduced)
     if job.inner > 1 or walk.shape[0] != job.kept or walk.call_size < job.kept:
         return False
-    # Threads that read the halves of short rows would each fetch all of them.
-    cdef npy_intp part = max(even_part(job, step, walk.threads), WIDE_COLUMNS // job.itemsize)
+    cdef npy_intp part = max(even_part(job, step, walk.threads), WORTH_A_SEEK // job.itemsize)
     return job.kept // part > 1 and by_kept(job, walk, part)
 
 

@@ -21,7 +21,7 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef enum:
     ABREAST = 32     # Searches that go step by step together, so that none waits for its loads.
-    NEAR = 12
+    NEAR = 12        # Items of the table that are tried in turn before it is halved.
     LONG_TABLE = 2   # Times the keys. Checking its order would then cost more than is saved.
 
 ctypedef fused Key:

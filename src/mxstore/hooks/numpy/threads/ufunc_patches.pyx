@@ -40,7 +40,7 @@ cdef extern from "numpy/ufuncobject.h":
 
 cdef enum:
     COSTLY = 8  # A function such as `exp` is worth sharing at this fraction of the size.
-    SHORT_ROW = 1024  # Elements.
+    FEW_COLUMNS = 1024
 
 cdef Vectorcall numpy_call = <Vectorcall>(<PyUFuncObject*><Object>np.add).vectorcall
 cdef tuple ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide)
@@ -141,7 +141,7 @@ cdef inline bint broadcasts_rows(Object ufunc, Object* arguments) noexcept:
     cdef cnp.PyArrayObject* array = <cnp.PyArrayObject*>large
     return 1 < count_in(small) < count_in(large) and (
         cnp.PyArray_TYPE(<cnp.ndarray>small) == cnp.PyArray_TYPE(<cnp.ndarray>large)
-        and shape_of(array)[rank_of(array) - 1] <= SHORT_ROW
+        and shape_of(array)[rank_of(array) - 1] <= FEW_COLUMNS
     )
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
@@ -16,6 +14,7 @@ _COSTLY = """
     sin sinh tan tanh
 """
 
+_SPECIAL_MODULE = "scipy.special._ufuncs"
 # These keep no state, and tell of errors only through `scipy.special.errstate`. Many others warn or
 # raise from inside their loops.
 _SPECIAL = """
@@ -33,7 +32,7 @@ def patch_numpys(on: bool) -> None:
 
 def patch_scipys(on: bool) -> None:
     for ufunc in scipy_ufuncs():
-        patch_ufunc(ufunc, on, geterr=sys.modules["scipy.special._ufuncs"].geterr)
+        patch_ufunc(ufunc, on, geterr=compared_scipy_module(_SPECIAL_MODULE).geterr)
 
 
 def numpy_ufuncs() -> list[np.ufunc]:
@@ -44,6 +43,6 @@ def numpy_ufuncs() -> list[np.ufunc]:
 
 def scipy_ufuncs() -> list[np.ufunc]:
     """There are none until the program has imported them."""
-    special = compared_scipy_module("scipy.special._ufuncs")
+    special = compared_scipy_module(_SPECIAL_MODULE)
     found = (getattr(special, name, None) for name in _SPECIAL.split())
     return [each for each in found if isinstance(each, np.ufunc)]

@@ -8,11 +8,15 @@ from typing import Any
 COMPARED_NUMPY = ("2.3", "2.4", "2.5", "2.6")  # Earlier ones fill their buffers in another way.
 COMPARED_SCIPY = ("1.17", "1.18")
 
+_found: dict[str, Any] = {}  # A module may leave `sys.modules` while it is patched.
+
 
 def compared_scipy_module(name: str) -> Any:
     """None unless the program has imported it, from a release that has been compared."""
-    module = sys.modules.get(name)
-    return module if module and release_of(sys.modules["scipy"]) in COMPARED_SCIPY else None
+    module, scipy = sys.modules.get(name), sys.modules.get("scipy")
+    if module and scipy and release_of(scipy) in COMPARED_SCIPY:
+        _found[name] = module
+    return _found.get(name)
 
 
 def release_of(package: Any) -> str:
