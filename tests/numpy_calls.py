@@ -53,8 +53,8 @@ def pool_of(dtype, kind):
         ).astype(dtype)
     words = f"u{dtype.itemsize}"
     nans = (bits.view(words) | np.array(np.nan, dtype).view(words)).view(dtype)
-    if kind == "gaps":
-        return np.where(generator.random(POOL) < 0.0005, nans, values)
+    if kind in ("gaps", "nans"):
+        return np.where(generator.random(POOL) < (0.0005 if kind == "gaps" else 0.5), nans, values)
     special = generator.choice(np.array([0.0, -0.0, np.inf, -np.inf], dtype), POOL)
     return np.choose(generator.integers(0, 5, POOL), [values, -values, bits, nans, special])
 

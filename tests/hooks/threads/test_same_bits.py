@@ -38,6 +38,24 @@ def test_what_is_taken_on_one_thread_goes_as_it_does_in_numpy(generate):
     compare(generate, SEEDS[::6], threads=1)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("ufunc", [np.add, np.multiply])
+def test_where_two_nans_meet_the_same_one_is_kept(ufunc, dtype):
+    def generate(rng):
+        columns = rng.choice([3, 17, 45, 131, 259])
+        rows = numpy_calls.array_of(rng, (20_000 // columns, columns + 1), dtype, "nans", "C")
+        return rng.choice(
+            [
+                (ufunc, [rows[:, 1:], rows[:, :-1]], {}),
+                (ufunc, [rows[:, 1:], rows[0, :-1]], {}),
+                (ufunc.accumulate, [rows[:20].repeat(20, axis=1)], {}),
+                (ufunc.reduce, [rows], {"axis": rng.randrange(2)}),
+            ]
+        )
+
+    assert compare(generate, range(60)) > 0.5
+
+
 def test_booleans_of_any_byte_go_as_they_do_without_threads():
     def generate(rng):
         rows = numpy_calls.array_of(rng, (12, 2100), "?", "hard", "C")[:, ::-1]
