@@ -151,14 +151,15 @@ def broadcast_call(rng):
 def small_arithmetic(rng):
     names = ["add", "sub", "mul", "truediv", "iadd", "isub", "imul", "itruediv"]
     shape = rng.choice([(rng.randrange(40),), (rng.randrange(900),), (1, 9), (5, 1), (7, 11), ()])
-    dtype = rng.choice(["f4", "f8", "f8", None])
+    dtype = rng.choice(["f4", "f8", "f8", None, None, "q", "Q"])
     first = array_of(rng, shape, dtype, layout=rng.choice(["C", None]))
     if rng.random() < 0.05:
         first = first.view(np.dtype(first.dtype, metadata={"unit": "m"}))
     if rng.random() < 0.05:
         first.flags.writeable = False
     others = [companion(rng, shape or (1,), dtype), rng.choice(NUMBERS), first, first.T.copy().T]
-    operands = [first, rng.choice([*others, np.flip(first)])]
+    edge = rng.choice([-1, 1]) * 2 ** rng.choice([7, 8, 15, 16, 31, 32, 63, 64]) - rng.randrange(2)
+    operands = [first, rng.choice([*others, np.flip(first), edge])]
     return getattr(operator, rng.choice(names)), operands[:: rng.choice([1, 1, -1])], {}
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import importlib
 import os
 import re
 import sys
@@ -102,6 +103,8 @@ def execute(options: argparse.Namespace) -> None:
         raise UsageError("--dry-run needs a GPU to fit, as in --gpu 24GiB or --gpu a100-40gb")
     if options.steps is not None and not options.dry_run:
         raise UsageError("--steps is for --dry-run")
+    if options.threads is None and os.environ.get("MXSTORE_NUM_THREADS"):
+        importlib.import_module("mxstore.kernels.thread_limits")  # It refuses a bad number.
     if options.program[0] == "torchrun" and not os.path.exists("torchrun"):
         options.program[:1] = ["-m", "torch.distributed.run"]
     command = [sys.executable, *interpreter_options(), *options.program]

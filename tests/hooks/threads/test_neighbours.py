@@ -54,6 +54,13 @@ def test_the_option_and_the_environment_set_the_count(run, options, variables, e
     assert run("print(threads_used())", *options, **variables) == [str(expected)]
 
 
+def test_a_count_that_is_no_number_stops_the_job_before_it_starts(run, capfd):
+    with pytest.raises(subprocess.CalledProcessError) as stopped:
+        run("print('started')", MXSTORE_NUM_THREADS="all")
+    message = "mxstore: MXSTORE_NUM_THREADS must be from 1 to 256, not 'all'\n"
+    assert (stopped.value.output, capfd.readouterr().err) == ("", message)
+
+
 def test_set_num_threads_bounds_it_and_one_starts_no_thread(run):
     code = """
         import mxstore as mxs

@@ -158,6 +158,19 @@ def test_every_float16_is_cast_as_numpy_does_and_a_quiet_underflow_is_not_done_t
         assert calls_taken() == before + 2
 
 
+@pytest.mark.parametrize("function", [np.prod, np.cumprod])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_product_that_underflows_is_done_twice_only_to_report_that(function, axis):
+    values = np.resize(VALUES, (100, 2100)) * 1e-5
+    expected = function(values, axis).tobytes()
+    with threaded():
+        before = calls_taken()
+        assert function(values, axis).tobytes() == expected
+        assert calls_taken() == before + 1
+        with np.errstate(under="raise"), pytest.raises(FloatingPointError, match="underflow"):
+            function(values, axis)
+
+
 def test_a_flag_from_before_the_call_is_not_blamed_on_it():
     with threaded(), np.errstate(all="raise"):
         assert float(VALUES[0]) * 1e308 * 1e308 == np.inf

@@ -7,7 +7,7 @@ from numpy cimport npy_intp
 
 from mxstore.hooks.numpy.threads.arrays cimport axis_of, is_plain, nbytes_in, new_array
 from mxstore.hooks.numpy.threads.loops cimport Choice, Loop, choose_reduction, run_loop
-from mxstore.hooks.numpy.threads.sharing cimport share, threads_for
+from mxstore.hooks.numpy.threads.sharing cimport is_quiet, share, threads_for
 from mxstore.kernels.levels cimport TestKernel, kernels
 from mxstore.system.bits cimport trailing_zeros
 
@@ -67,7 +67,7 @@ def accumulate(ufunc, given, /, axis=0, dtype=None, out=None):
     job.loop, job.items, job.result = choice.loop, array.data, result.data
     job.tiles = (job.columns + job.tile - 1) // job.tile
     cdef size_t count = cnp.PyArray_SIZE(array) // (job.rows * job.columns) * job.tiles
-    return result if share(accumulate_tiles, &job, count, threads) == 0 else NotImplemented
+    return result if is_quiet(share(accumulate_tiles, &job, count, threads)) else NotImplemented
 
 
 cdef void accumulate_tiles(void* context, size_t worker, size_t begin, size_t end) noexcept nogil:

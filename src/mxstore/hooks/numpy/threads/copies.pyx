@@ -36,7 +36,7 @@ from mxstore.hooks.numpy.threads.arrays cimport (
 )
 from mxstore.hooks.numpy.threads.loops cimport is_weak, number_dtype, weak_scalar
 from mxstore.hooks.numpy.threads.nans cimport has_nan
-from mxstore.hooks.numpy.threads.sharing cimport is_large, run_ranges, threads_for
+from mxstore.hooks.numpy.threads.sharing cimport is_large, is_quiet, run_ranges, threads_for
 from mxstore.kernels.ndarrays cimport may_overlap
 from mxstore.system.bits cimport trailing_zeros
 from mxstore.system.floats cimport FE_TONEAREST, FE_UNDERFLOW, fegetround, take_float_flags
@@ -44,7 +44,6 @@ from mxstore.system.floats cimport FE_TONEAREST, FE_UNDERFLOW, fegetround, take_
 import os
 
 import numpy as np
-from numpy._core import umath
 
 cnp.import_array()
 
@@ -143,7 +142,7 @@ cdef bint copy_into(Copy* copy, cnp.dtype dtype, cnp.ndarray src) except -1:
     with nogil:
         if not run_copy(copy, 0, threads_for(nbytes)):
             return False
-    return not copy.underflowed or umath._get_extobj_dict()["under"] == "ignore"
+    return is_quiet(FE_UNDERFLOW if copy.underflowed else 0)
 
 
 cdef object cloned(cnp.ndarray array, cnp.dtype dtype, cnp.NPY_ORDER order):

@@ -6,7 +6,7 @@ from numpy cimport npy_intp
 
 from mxstore.hooks.numpy.threads.copies cimport table_type
 from mxstore.hooks.numpy.threads.loops cimport take_in
-from mxstore.hooks.numpy.threads.sharing cimport share
+from mxstore.hooks.numpy.threads.sharing cimport is_quiet, share
 from mxstore.hooks.numpy.threads.walks cimport buffer_size
 from mxstore.kernels.levels cimport BOOL, FLOAT64, INT64, ColumnsKernel, RowsKernel, kernels
 from mxstore.system.atomics cimport load_flag, store_flag
@@ -75,7 +75,7 @@ cdef Outcome reduce_matrix(ufunc, const Loop* loop, Walk walk, size_t threads) e
     if job.columns_kernel == NULL and (given != made or walk.rank == 3 or count < 2):
         return UNSUITED
     job.tiles = walk.scratch(threads, 2 * TILE)
-    if share(reduce_columns, &job, count, threads) != 0 or job.in_doubt:
+    if not is_quiet(share(reduce_columns, &job, count, threads)) or job.in_doubt:
         return IN_DOUBT
     return DONE
 

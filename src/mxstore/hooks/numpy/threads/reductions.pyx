@@ -1,6 +1,6 @@
 """`ufunc.reduce`, split only where each result still comes from NumPy's own order of operations.
 
-A result that might yet depend on the split, or a floating-point error, sends the call to NumPy.
+A result that might yet depend on the split, or an error to report, sends the call to NumPy.
 """
 
 cimport numpy as cnp
@@ -25,7 +25,7 @@ from mxstore.hooks.numpy.threads.matrices cimport (
     Outcome,
     reduce_matrix,
 )
-from mxstore.hooks.numpy.threads.sharing cimport share, threads_for
+from mxstore.hooks.numpy.threads.sharing cimport is_quiet, share, threads_for
 from mxstore.hooks.numpy.threads.sums cimport FloatSum, add_floats, count_true
 from mxstore.hooks.numpy.threads.walks cimport (
     GRAIN,
@@ -244,9 +244,9 @@ cdef inline npy_intp even_part(const Job* job, npy_intp step, size_t threads) no
 
 # Each thread has some of the results, and makes NumPy's calls for them.
 
-cdef bint by_kept(Job* job, Walk walk, npy_intp part) noexcept:
+cdef bint by_kept(Job* job, Walk walk, npy_intp part) except -1:
     job.part, job.parts = part, job.kept // part
-    return share(reduce_kept, job, job.parts, walk.threads) == 0
+    return is_quiet(share(reduce_kept, job, job.parts, walk.threads))
 
 
 cdef inline npy_intp part_start(const Job* job, size_t part) noexcept nogil:

@@ -22,6 +22,8 @@ cdef void run_ranges(
 # The same for a caller that holds the GIL, which it lets go of meanwhile. Returns the
 # floating-point flags that were raised.
 cdef int share(mx_range_function function, void* context, size_t count, size_t threads) noexcept
+# Whether NumPy would say nothing of those flags. Products often underflow, and that is ignored.
+cdef bint is_quiet(int flags) except -1
 
 
 cdef inline bint is_large(size_t nbytes) noexcept nogil:

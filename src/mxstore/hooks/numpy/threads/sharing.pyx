@@ -3,8 +3,10 @@
 from mxstore.capi.memory cimport api
 from mxstore.kernels.workers cimport SPIN_NS
 from mxstore.system.atomics cimport load_relaxed, store_relaxed
-from mxstore.system.floats cimport take_float_flags
+from mxstore.system.floats cimport FE_UNDERFLOW, take_float_flags
 from mxstore.system.threads cimport monotonic_ns
+
+from numpy._core import umath
 
 import mxstore.capi.work  # no-cython-lint: it fills its part of the table.
 
@@ -62,3 +64,7 @@ cdef int share(mx_range_function function, void* context, size_t count, size_t t
         take_float_flags()
         run_ranges(function, context, count, threads)
         return take_float_flags()
+
+
+cdef bint is_quiet(int flags) except -1:
+    return flags == 0 or flags == FE_UNDERFLOW and umath._get_extobj_dict()["under"] == "ignore"

@@ -1,4 +1,4 @@
-# Arithmetic on small arrays of floats, straight to NumPy's loop.
+# Arithmetic on small arrays of floats or integers, straight to NumPy's loop.
 #
 # NumPy spends most of such a call on working out what to do, and the pool and the check of size add
 # a tenth to that. This shortcut more than pays them back. It makes the one call that NumPy would.
@@ -54,6 +54,7 @@ cdef enum:
 cdef union Scalar:
     float single
     double wide
+    long whole  # Its first bytes are any narrower integer that holds it.
 
 
 cdef struct SmallCall:
@@ -78,15 +79,16 @@ cdef inline bint is_small_call(
     if not is_array(model) or not take_operand(call, place, model):
         return False
     cdef int number = cnp.PyArray_TYPE(<cnp.ndarray>model)
-    cdef npy_intp width = 8 if number == cnp.NPY_DOUBLE else 4
+    cdef npy_intp width = cnp.PyArray_ITEMSIZE(<cnp.ndarray>model)
     call.model, call.out, call.count = model, model if count == 3 else NULL, count_in(model)
-    if number not in (cnp.NPY_DOUBLE, cnp.NPY_FLOAT) or call.count == 0:
+    if not cnp.NPY_BYTE <= number <= cnp.NPY_DOUBLE or call.count == 0:
         return False
     if is_large(call.count * width):
         return False
     if not is_array(other):
-        if not take_scalar(call, 1 - place, other, number):
+        if not (take_float if number >= cnp.NPY_FLOAT else take_int)(call, other, number, width):
             return False
+        call.data[1 - place], call.strides[1 - place] = <char*>&call.scalar, 0
     elif not (is_alike(model, other) and take_operand(call, 1, other)):
         return False
     call.strides[2] = width
@@ -119,7 +121,17 @@ cdef inline bint take_operand(SmallCall* call, int place, Object array) noexcept
     return cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>array)
 
 
-cdef inline bint take_scalar(SmallCall* call, int place, Object scalar, int number) noexcept:
+cdef inline bint take_int(SmallCall* call, Object scalar, int number, npy_intp width) noexcept:
+    cdef int overflow
+    if not is_int(scalar):
+        return False
+    call.scalar.whole = PyLong_AsLongAndOverflow(scalar, &overflow)
+    cdef bint is_signed = cnp.PyTypeNum_ISSIGNED(number)
+    cdef long beyond = call.scalar.whole >> min(8 * width - is_signed, 63)
+    return not overflow and (beyond == 0 or is_signed and beyond == -1)
+
+
+cdef inline bint take_float(SmallCall* call, Object scalar, int number, npy_intp width) noexcept:
     cdef double value
     cdef int overflow
     if is_int(scalar):
@@ -138,14 +150,14 @@ cdef inline bint take_scalar(SmallCall* call, int place, Object scalar, int numb
         call.scalar.single = <float>value
     else:
         return False
-    call.data[place], call.strides[place] = <char*>&call.scalar, 0
     return True
 
 
 cdef inline bint find_loop(SmallCall* call, Object ufunc, int number) noexcept:
+    cdef const char* types = (<Ufunc*>ufunc).types
     cdef int index
     for index in range((<Ufunc*>ufunc).ntypes):
-        if (<Ufunc*>ufunc).types[3 * index] == number:
+        if types[3 * index] == types[3 * index + 1] == types[3 * index + 2] == number:
             call.loop = (<Ufunc*>ufunc).functions[index]
             call.loop_data = (<Ufunc*>ufunc).data[index]
             return True
