@@ -87,6 +87,11 @@ def test_the_launcher_does_not_import_rich(python, write):
     assert "rich" not in imported
 
 
+def test_a_numpy_program_is_not_made_to_load_openssl(run, python, write):
+    source = "import sys, numpy; print('_hashlib' in sys.modules)"
+    assert run(source) == python(write("plain.py", source)).stdout.split()
+
+
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_each_multiprocessing_child_has_the_pool_and_a_limit_of_its_own(run, method):
     source = f"""

@@ -5,7 +5,6 @@ as long as the storage, so a weak reference tells when each ends.
 """
 
 import functools
-import hashlib
 import mmap
 import os
 import sys
@@ -137,4 +136,6 @@ cdef class StorageHook:
 
 cdef object identity_of(handle):
     """Takes the manager, the name and the size by which PyTorch passes a storage on."""
+    import hashlib  # Late, because it maps 4 MiB of OpenSSL into programs that have no PyTorch.
+
     return int.from_bytes(hashlib.blake2b(handle[1], digest_size=8).digest(), "little")
