@@ -42,7 +42,7 @@ static void pieces(char *dst, ptrdiff_t dst_step, const char *src, ptrdiff_t src
     case 9 ... 15: return copy_ends(dst, dst_step, src, src_step, count, nbytes, 8);
     case 16: return copy_elements(dst, dst_step, src, src_step, count, 16);
     case 17 ... 32: return copy_ends(dst, dst_step, src, src_step, count, nbytes, 16);
-    case 33 ... 64: return copy_ends(dst, dst_step, src, src_step, count, nbytes, 32);
+    case 33 ... 63: return copy_ends(dst, dst_step, src, src_step, count, nbytes, 32);
     }
     /* These are too short for the hardware to prefetch. */
     const ptrdiff_t ahead = (ptrdiff_t)(1 + 2048 / nbytes) * src_step;
