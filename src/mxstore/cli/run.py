@@ -7,8 +7,8 @@ folder along with the rest of the environment.
 from __future__ import annotations
 
 import argparse
-import itertools
 import importlib
+import itertools
 import os
 import re
 import sys
