@@ -88,17 +88,3 @@ def run_python():
         return process
 
     return run
-
-
-@pytest.fixture(params=["portable", "avx2", "avx512"], scope="module")
-def level(request):
-    """Runs the test at each SIMD level that this processor has."""
-    from mxstore.kernels.levels import cap_simd_level, simd_level
-
-    before = simd_level()
-    cap_simd_level(request.param)
-    if simd_level() != request.param:
-        cap_simd_level(before)
-        pytest.skip(f"this processor has no {request.param}")
-    yield request.param
-    cap_simd_level(before)

@@ -4,6 +4,7 @@ import mmap
 import numpy as np
 import pytest
 from copy_reference import random_array
+from simd_levels import level  # noqa: F401
 
 import mxstore as mxs
 from mxstore.kernels.plan import stream_from

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from simd_levels import level  # noqa: F401
 
 from mxstore.hooks.numpy.threads.versions import COMPARED_NUMPY, release_of
 

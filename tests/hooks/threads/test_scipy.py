@@ -46,21 +46,25 @@ def test_scipys_own_errstate_is_followed():
         assert calls_taken() == before + 1
 
 
-def test_special_functions_that_are_imported_later_are_taken(run_python):
-    code = """
+@pytest.mark.parametrize(
+    ("module", "function", "shape", "taken"),
+    [("special", "expit", 1 << 20, "1"), ("ndimage", "uniform_filter", (300, 300), "2")],
+)
+def test_functions_that_are_imported_later_are_taken(run_python, module, function, shape, taken):
+    code = f"""
         import numpy as np, mxstore as mxs
         from mxstore.hooks.numpy.threads.sharing import calls_taken
-        values = np.ones(1 << 20)
+        values = np.ones({shape})
         mxs.set_num_threads(2)
         mxs.install()
-        from scipy.special import expit
+        from scipy.{module} import {function}
         for _ in range(2):
             before = calls_taken()
-            expit(values)
+            {function}(values)
             print(calls_taken() - before)
             mxs.uninstall()
     """
-    assert run_python(code).stdout.split() == ["1", "0"]
+    assert run_python(code).stdout.split() == [taken, "0"]
 
 
 def filter_call(rng):
@@ -127,22 +131,6 @@ def test_uninstall_reaches_what_has_been_wrapped_or_has_left_sys_modules(run_pyt
             print(calls_taken() - before)
     """
     assert run_python(code).stdout.split() == ["0", "3"]
-
-
-def test_filters_that_are_imported_later_are_taken(run_python):
-    code = """
-        import numpy as np, mxstore as mxs
-        from mxstore.hooks.numpy.threads.sharing import calls_taken
-        image = np.ones((300, 300))
-        mxs.install()
-        from scipy.ndimage import uniform_filter
-        for _ in range(2):
-            before = calls_taken()
-            uniform_filter(image)
-            print(calls_taken() - before)
-            mxs.uninstall()
-    """
-    assert run_python(code).stdout.split() == ["2", "0"]
 
 
 @pytest.mark.parametrize(

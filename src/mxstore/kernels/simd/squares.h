@@ -10,11 +10,6 @@ INLINE void load_square(vector *square, const char *src, ptrdiff_t src_stride, p
     for (ptrdiff_t i = 0; i < LINE / width; i++) square[i] = load(src + i * src_stride);
 }
 
-/* At a ragged edge the last square steps back, and writes some elements twice. */
-INLINE ptrdiff_t stepped_back(ptrdiff_t first, ptrdiff_t side, ptrdiff_t length) {
-    return first + side <= length ? first : length - side;
-}
-
 INLINE void transpose_squares(char *dst, const ptrdiff_t *places, const char *src,
                               ptrdiff_t src_stride, ptrdiff_t rows, ptrdiff_t columns,
                               ptrdiff_t width) {

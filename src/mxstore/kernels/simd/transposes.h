@@ -1,5 +1,10 @@
 /* Two-dimensional transposes, tile by tile. */
 
+/* At a ragged edge the last tile steps back, and writes some elements twice. */
+INLINE ptrdiff_t stepped_back(ptrdiff_t first, ptrdiff_t side, ptrdiff_t length) {
+    return first + side <= length ? first : length - side;
+}
+
 /* Writes `side` rows, where a lane holds `side` elements. Each lane is loaded from its own source
  * row, so no element has to cross a lane. A `narrow` tile uses one lane. */
 INLINE void transpose_tile(char *dst, ptrdiff_t dst_stride, const char *src, ptrdiff_t src_stride,
@@ -26,8 +31,8 @@ INLINE void transpose_tile(char *dst, ptrdiff_t dst_stride, const char *src, ptr
     }
 }
 
-/* At a ragged edge the last tile steps back, and writes some elements twice. Tiles go `abreast` so
- * that each line is written whole, where that does not keep too many source rows open. */
+/* Tiles go `abreast` so that each line is written whole, where that does not keep too many source
+ * rows open. */
 INLINE void transpose_tiles(char *dst, ptrdiff_t dst_stride, const char *src, ptrdiff_t src_stride,
                             ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width, int narrow,
                             ptrdiff_t abreast) {
@@ -35,10 +40,10 @@ INLINE void transpose_tiles(char *dst, ptrdiff_t dst_stride, const char *src, pt
     const int prefetches = rows * columns * width > MX_SMALL_PLANE;
     const ptrdiff_t span = (rows * width + LINE - 1) / LINE * LINE, half = span / 2 / LINE * LINE;
     for (ptrdiff_t next_column = 0; next_column < columns; next_column += wide) {
-        ptrdiff_t column = next_column + wide <= columns ? next_column : columns - wide;
+        ptrdiff_t column = stepped_back(next_column, wide, columns);
         const char *source = src + column * src_stride;
         for (ptrdiff_t next_row = 0; next_row < rows; next_row += tall) {
-            ptrdiff_t row = next_row + tall <= rows ? next_row : rows - tall;
+            ptrdiff_t row = stepped_back(next_row, tall, rows);
             /* The runs are too short for the hardware to see, so ask for the next strip's lines,
              * an even share with each tile. Half a row further on, because with a power-of-two
              * stride those straight ahead would push out the lines that are being read. */
@@ -150,11 +155,11 @@ static void transpose_pixels(char *dst, ptrdiff_t dst_stride, const char *src, p
     const ptrdiff_t height = (ptrdiff_t)rows, wide = 4 * LANES;
     if (height >= 6 && (ptrdiff_t)columns >= wide + 2) tiled = (ptrdiff_t)columns - 2;
     for (ptrdiff_t next_row = 0; tiled != 0 && next_row < height; next_row += 4) {
-        const ptrdiff_t row = next_row + 4 <= height ? next_row : height - 4;
+        const ptrdiff_t row = stepped_back(next_row, 4, height);
         const int8_t back = row + 6 > height ? 4 : 0;
         const vector spreading = broadcast(spread) + back;
         for (ptrdiff_t next_column = 0; next_column < tiled; next_column += wide) {
-            const ptrdiff_t column = next_column + wide <= tiled ? next_column : tiled - wide;
+            const ptrdiff_t column = stepped_back(next_column, wide, tiled);
             vector tile[4], zipped[4];
             /* Four tiles in turn read a line, and each asks for a quarter of the lines after it. */
             const uintptr_t read = (uintptr_t)(src + column * src_stride + 3 * row) + 2 * LINE;

@@ -86,7 +86,7 @@ cdef inline bint is_small_call(
     if is_large(call.count * width):
         return False
     if not is_array(other):
-        if not (take_float if number >= cnp.NPY_FLOAT else take_int)(call, other, number, width):
+        if not take_scalar(call, other, number, width):
             return False
         call.data[1 - place], call.strides[1 - place] = <char*>&call.scalar, 0
     elif not (is_alike(model, other) and take_operand(call, 1, other)):
@@ -121,6 +121,12 @@ cdef inline bint take_operand(SmallCall* call, int place, Object array) noexcept
     return cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>array)
 
 
+cdef inline bint take_scalar(SmallCall* call, Object scalar, int number, npy_intp width) noexcept:
+    if number >= cnp.NPY_FLOAT:
+        return take_float(call, scalar, number)
+    return take_int(call, scalar, number, width)
+
+
 cdef inline bint take_int(SmallCall* call, Object scalar, int number, npy_intp width) noexcept:
     cdef int overflow
     if not is_int(scalar):
@@ -131,7 +137,7 @@ cdef inline bint take_int(SmallCall* call, Object scalar, int number, npy_intp w
     return not overflow and (beyond == 0 or is_signed and beyond == -1)
 
 
-cdef inline bint take_float(SmallCall* call, Object scalar, int number, npy_intp width) noexcept:
+cdef inline bint take_float(SmallCall* call, Object scalar, int number) noexcept:
     cdef double value
     cdef int overflow
     if is_int(scalar):
