@@ -24,6 +24,9 @@ import numpy as np
 import mxstore as mxs
 """
 KEEPS = {"kept = np.empty(1000)": 8000}
+HANDLES_A_SIGNAL_AFTER_FORK = pytest.mark.unsanitized(
+    "TSan runs no signal handler in a waiting child that was forked beside threads", under="thread"
+)
 
 
 @pytest.fixture
@@ -155,6 +158,7 @@ def test_a_forked_child_writes_only_its_own_allocations_to_its_own_file(job):
     assert held(peak_usage(child)) == {"own = np.empty(5)": 40}
 
 
+@HANDLES_A_SIGNAL_AFTER_FORK
 def test_the_workers_of_a_pool_that_is_terminated_are_saved(job):
     status, (_, *workers) = job("""
         def work(count):
@@ -165,6 +169,28 @@ def test_the_workers_of_a_pool_that_is_terminated_are_saved(job):
     """)
     assert status == 0
     assert sum(row.total_bytes for worker in workers for row in worker.accounts) == 800
+
+
+@HANDLES_A_SIGNAL_AFTER_FORK
+def test_a_child_that_is_terminated_while_it_waits_for_a_lock_is_saved(job):
+    """A pool's worker is in that state only now and then. Mostly it ends before the signal."""
+    status, (_, child) = job("""
+        context = multiprocessing.get_context("fork")
+        ready, never = context.Semaphore(0), context.Semaphore(0)
+
+        def work():
+            kept = np.empty(1000)
+            ready.release()
+            never.acquire()
+
+        with mxs.profile("job.mxprof"):
+            (child := context.Process(target=work)).start()
+            ready.acquire()
+            child.terminate()
+            child.join()
+        assert child.exitcode == -signal.SIGTERM
+    """)
+    assert status == 0 and child.process.finished and held(peak_usage(child)) == KEEPS
 
 
 def test_a_quiet_job_is_saved_as_it_goes(tmp_path):
