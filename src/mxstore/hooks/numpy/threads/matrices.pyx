@@ -20,7 +20,8 @@ cnp.import_array()
 cdef enum:
     WIDE_COLUMNS = 4096   # Bytes. Threads that shared narrower rows would each fetch all of them.
     TILE = 16384          # Bytes of results that stay in the first-level cache.
-    ROWS_PER_LOOK = 256   # For a NaN, so that little is added twice.
+    FIRST_LOOK = 4        # Rows are searched for a NaN after so many, and then ever less often...
+    ROWS_PER_LOOK = 256   # ...down to this, so that little is added twice.
 
 
 cdef struct Job:
@@ -98,13 +99,16 @@ cdef RowsKernel rows_kernel_for(const Job* job, ufunc, int given, int made) exce
 
 cdef void reduce_rows(void* context, size_t worker, size_t begin, size_t end) noexcept nogil:
     cdef const Job* job = <Job*>context
-    cdef npy_intp row = begin
+    cdef npy_intp done, row = begin, misses = 0
     while row < <npy_intp>end:
-        row += job.rows_kernel(
+        done = job.rows_kernel(
             job.result + row * job.result_width, job.items + row * job.row_stride, job.row_stride,
             end - row, job.columns,
         )
-        if row < <npy_intp>end:
+        row += done
+        # Where it fails row after row, as among many NaNs, it is tried less and less often.
+        misses = 1 if done != 0 else misses + 1
+        for _ in range(min(misses, <npy_intp>end - row)):
             take_in(
                 &job.loop, job.result + row * job.result_width, 0, job.items + row * job.row_stride,
                 job.item_width, job.columns, 0 if job.has_identity else job.item_width,
@@ -169,7 +173,7 @@ cdef npy_intp add_rows(
     cdef npy_intp count, row = 0
     memcpy(totals, result, width * job.result_width)
     while row < job.rows:
-        count = min(job.rows - row, <npy_intp>ROWS_PER_LOOK)
+        count = min(job.rows - row, max(3 * row, <npy_intp>FIRST_LOOK), <npy_intp>ROWS_PER_LOOK)
         job.columns_kernel(totals, items + row * job.row_stride, job.row_stride, count, width)
         if job.item_width != 1 and kernels.has_nan[trailing_zeros(job.result_width)](totals, width):
             break
