@@ -341,9 +341,50 @@ def accumulation(rng):
     return ufunc.accumulate, [array], options
 
 
+def quantile_call(rng):
+    shapes = [*SHAPES, (150_000,), (4097, 5), (3000, 2)]
+    kind = rng.choice([None, None, "tame", "gaps"])
+    array = array_of(rng, rng.choice(shapes), rng.choice(REALS + ["f4", "f8"] * 5), kind)
+    if array.dtype.kind == "f" and rng.random() < 0.5:  # Ties, with one kind of NaN or of zero.
+        tied = np.random.default_rng(rng.randrange(99)).random(array.shape)
+        array[tied < rng.choice([0.0002, 0.05, 0.6])] = rng.choice([np.nan, 0.0, -0.0, np.inf, 2])
+    axes = tuple(rng.sample(range(array.ndim), rng.randint(1, array.ndim)))
+    options = {"axis": rng.choice([None, axis_for(rng, array), axis_for(rng, array), axes])}
+    options |= some(rng, keepdims=[True], overwrite_input=[False, True])
+    skips_nans = rng.random() < 0.2 and array.ndim == 1
+    if rng.random() < 0.4:
+        return np.nanmedian if skips_nans else np.median, [array], options
+    levels = rng.choice([0, 1, 0.5, rng.random(), [0.9, 0.1, 0.1], [0, 1], np.linspace(0, 1, 70)])
+    methods = ["lower", "nearest", "midpoint", "inverted_cdf", "median_unbiased"]
+    functions = [np.nanquantile, np.nanpercentile] if skips_nans else [np.quantile, np.percentile]
+    return rng.choice(functions), [array, levels], options | some(rng, method=methods)
+
+
+def fourier_call(rng):
+    shapes = [(131, 150), (150, 131), (1100, 17), (47, 211), (300, 64), (40, 50, 11), (3, 70, 90)]
+    dtype = rng.choice(["f4", "f8", "f8", "c8", "c16", "c16", None])
+    kind = rng.choice(["tame", "tame", "gaps", "nans", "hard"])
+    array = array_of(rng, rng.choice(shapes), dtype, kind, rng.choice(["C", "C", "F", None]))
+    options = some(rng, norm=["ortho", "forward"])
+    if rng.random() < 0.3:
+        return (
+            rng.choice([np.fft.fft2, np.fft.ifftn, np.fft.rfftn, np.fft.irfft2]),
+            [array],
+            options,
+        )
+    options |= {"axis": axis_for(rng, array)}
+    if array.dtype.kind == "c" and rng.random() < 0.5:
+        other = array_of(rng, array.shape, rng.choice(["c8", "c16"]))
+        options["out"] = rng.choice([array, array, array[::-1], other])
+        return rng.choice([np.fft.fft, np.fft.ifft]), [array], options
+    function = rng.choice([np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft, np.fft.hfft])
+    return function, [array], options | some(rng, n=[1, 2, 15, 128, 257])
+
+
 GENERATORS = [
     *(ufunc_call, operator_call, reduction, copy_call, assignment, concatenation, selection),
     *(lane_call, broadcast_call, matrix_reduction, mask_call, search_call, accumulation),
+    *(quantile_call, fourier_call),
 ]
 
 

@@ -8,7 +8,10 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from mxstore.hooks.numpy.threads.versions import COMPARED_NUMPY, release_of
 
 HERE = Path(__file__).parent
 UNDER_ASAN = os.environ.get("MXSTORE_SANITIZE") == "address"
@@ -164,3 +167,34 @@ def test_every_public_name_is_used_by_an_operation_or_excused(run_python):
     unused = run_python("from robustness.public_names import main; main()").stdout.split()
     assert set(unused) - set(" ".join(EXCUSED.values()).split()) == set()
     assert {"get_include", "ops.unregister", "Tensor.jax"} <= set(unused)  # The watch can tell.
+
+
+@pytest.mark.skipif(release_of(np) not in COMPARED_NUMPY, reason="threads are off for this NumPy")
+@pytest.mark.parametrize(
+    ("call", "package"),
+    [
+        ("np.fft.fft(rows + 0j)", "np.fft"),
+        ("np.fft.fft(own := rows + 0j, out=own)", "np.fft"),
+        ("np.median(rows)", "mxs"),
+        ("np.quantile(rows, [0.1, 0.5], axis=1)", "mxs"),
+    ],
+)
+def test_a_threaded_call_that_is_refused_memory_is_right_or_raises(
+    preload, run_python, call, package
+):
+    code = f"""
+        import contextlib, ctypes, os, numpy as np, mxstore as mxs
+        from numpy_calls import threaded
+
+        rows, system = np.random.default_rng(0).random((256, 1000)), ctypes.CDLL(None)
+        expected, folder = {call}, os.path.dirname({package}.__file__).encode()
+        refused = 0
+        with threaded():
+            for nth in map(ctypes.c_long, range(1, 60)):
+                system.refuse(1, nth, nth, folder)
+                with contextlib.suppress(MemoryError):
+                    assert np.array_equal({call}, expected)
+                refused += system.relent() >= nth.value
+        print(refused)
+    """
+    assert int(run_python(code, preload).stdout) > 1

@@ -29,3 +29,9 @@ cdef inline int take_float_flags() noexcept nogil:
     if flags != 0:
         feclearexcept(flags)
     return flags
+
+
+cdef inline bint ignores_subnormals() noexcept nogil:
+    """Whether they compare as zeros, as after a library built with -ffast-math has been loaded."""
+    cdef volatile double least = 5e-324
+    return least == 0

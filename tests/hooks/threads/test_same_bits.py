@@ -277,7 +277,9 @@ def test_a_thread_with_the_smallest_stack_can_make_large_calls(run_python):
         import contextlib, random, threading, numpy as np, numpy_calls
         from numpy_calls import threaded
 
-        calls = [each(random.Random(seed)) for each in numpy_calls.GENERATORS for seed in range(40)]
+        # A Fourier transform overflows such a stack in NumPy alone.
+        generators = [each for each in numpy_calls.GENERATORS if each != numpy_calls.fourier_call]
+        calls = [each(random.Random(seed)) for each in generators for seed in range(40)]
         pixels = np.ones((200, 200, 15), "u1")
 
         def work():

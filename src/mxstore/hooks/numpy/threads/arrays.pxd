@@ -10,15 +10,22 @@ from numpy cimport npy_intp
 
 cdef extern from "numpy/arrayobject.h":
     PyTypeObject PyArray_Type
-    # These three take over a reference to the dtype.
+    # These two take over a reference to the dtype.
     cnp.ndarray PyArray_NewFromDescr(
         PyTypeObject*, cnp.dtype, int, const npy_intp*, const npy_intp*, void*, int, PyObject*
     )
     cnp.ndarray PyArray_NewLikeArray(cnp.ndarray, cnp.NPY_ORDER, cnp.dtype, int)
-    cnp.ndarray PyArray_CastToType(cnp.ndarray, cnp.dtype, int)
     bint PyArray_CanCastTypeTo(cnp.dtype, cnp.dtype, cnp.NPY_CASTING)
     bint PyArray_CheckAnyScalarExact(object)
     PyObject* PyDataType_METADATA(cnp.dtype)
+
+    ctypedef struct Functions "PyArray_ArrFuncs":
+        void* argmax
+        void* argmin
+        void** sort
+        void** argsort
+
+    Functions* PyDataType_GetArrFuncs(cnp.dtype)
 
     bint is_array "PyArray_CheckExact"(PyObject*) nogil
     int rank_of "PyArray_NDIM"(cnp.PyArrayObject*) nogil
@@ -29,6 +36,10 @@ cdef extern from "numpy/arrayobject.h":
 cdef enum:
     MAX_AXES = 64
     WARNS_ON_WRITE = 31  # The bit of a private flag, which `broadcast_arrays` sets.
+    QUICK = 0            # These two are places among a dtype's sorts.
+    STABLE = 2
+
+ctypedef int (*Sort)(void* items, npy_intp count, void* array) noexcept nogil
 
 ctypedef fused Word:
     uint8_t

@@ -20,8 +20,8 @@ cdef bint run_copy(Copy* copy, size_t job_nbytes, size_t threads) noexcept nogil
 cdef bint copy_into(Copy* copy, cnp.dtype dtype, cnp.ndarray src) except -1
 # Returns NotImplemented unless the engine makes the new array exactly as NumPy would.
 cdef object cloned(cnp.ndarray array, cnp.dtype dtype, cnp.NPY_ORDER order)
-# NumPy's own cast to C order, or None where it might warn, as of an overflow or a signalling NaN.
-cdef cnp.ndarray cast_quietly(cnp.ndarray array, cnp.dtype dtype)
+# NumPy's own cast, or None where it might warn, as of an overflow or a signalling NaN.
+cdef cnp.ndarray cast_quietly(cnp.ndarray array, cnp.dtype dtype, cnp.NPY_ORDER order=*)
 # The 0-d array that NumPy would store for a Python or NumPy scalar, or None if it might object.
 cdef cnp.ndarray scalar_for(value, cnp.dtype dtype)
 cdef cnp.NPY_CASTING casting_named(name) except *

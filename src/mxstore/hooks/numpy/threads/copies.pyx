@@ -4,7 +4,6 @@ A cast that meets a floating-point error is done again by NumPy, which then repo
 """
 
 from cpython.object cimport PyObject
-from cpython.ref cimport Py_INCREF
 from libc.stddef cimport ptrdiff_t
 from numpy cimport npy_intp
 
@@ -24,7 +23,6 @@ from mxstore.capi.header cimport (
 from mxstore.capi.memory cimport api
 from mxstore.hooks.numpy.threads.arrays cimport (
     PyArray_CanCastTypeTo,
-    PyArray_CastToType,
     PyArray_CheckAnyScalarExact,
     is_array,
     is_number,
@@ -171,14 +169,17 @@ cdef bint is_half_cast(cnp.dtype half, cnp.dtype single) noexcept:
     )
 
 
-cdef cnp.ndarray cast_quietly(cnp.ndarray array, cnp.dtype dtype):
+cdef cnp.ndarray cast_quietly(
+    cnp.ndarray array, cnp.dtype dtype, cnp.NPY_ORDER order=cnp.NPY_CORDER
+):
     if not cnp.PyArray_CanCastSafely(array.descr.type_num, dtype.type_num):
         return None
     cdef bint widens = array.descr.kind in b"fc" and array.descr.type_num != dtype.type_num
     if widens and np.logical_or.reduce(np.isnan(array), None):
         return None
-    Py_INCREF(dtype)
-    return PyArray_CastToType(array, dtype, False)
+    cdef cnp.ndarray result = new_like(array, dtype, order)
+    cnp.PyArray_CopyInto(result, array)
+    return result
 
 
 cdef cnp.NPY_CASTING casting_named(name) except *:

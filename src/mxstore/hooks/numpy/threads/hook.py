@@ -30,20 +30,22 @@ class ThreadsHook:
         if on != self._on and why_not() is None:
             self._on = on
             _patch(on)
-            self._patch_scipy()
+            self._patch_imported()
 
     def follow_imports(self) -> None:
         from mxstore.hooks.numpy.threads.threadpools import join_threadpoolctl
 
-        when_imported("scipy.special", self._patch_scipy)
-        when_imported("scipy.ndimage", self._patch_scipy)
+        when_imported("numpy.fft", self._patch_imported)
+        when_imported("scipy.special", self._patch_imported)
+        when_imported("scipy.ndimage", self._patch_imported)
         when_imported("threadpoolctl", join_threadpoolctl)
 
-    def _patch_scipy(self) -> None:
+    def _patch_imported(self) -> None:
         with lock:
             if why_not() is None:
-                from mxstore.hooks.numpy.threads.ufuncs import patch_scipys
+                from mxstore.hooks.numpy.threads.ufuncs import patch_fouriers, patch_scipys
 
+                patch_fouriers(self._on)
                 patch_scipys(self._on)
                 _patch_filters(self._on)
 

@@ -11,7 +11,11 @@ from numpy cimport npy_intp
 
 from mxstore.hooks.numpy.threads.arrays cimport (
     MAX_AXES,
+    QUICK,
+    STABLE,
     Layout,
+    PyDataType_GetArrFuncs,
+    Sort,
     Word,
     axis_of,
     is_plain,
@@ -28,24 +32,10 @@ import numpy as np
 
 cnp.import_array()
 
-ctypedef int (*Sort)(void* items, npy_intp count, void* array) noexcept nogil
 ctypedef int (*Arrange)(void* items, npy_intp* places, npy_intp count, void* array) noexcept nogil
 ctypedef int (*Find)(void* items, npy_intp count, npy_intp* place, void* array) noexcept nogil
 
-
-cdef extern from "numpy/arrayobject.h":
-    ctypedef struct Functions "PyArray_ArrFuncs":
-        void* argmax
-        void* argmin
-        void** sort
-        void** argsort
-
-    Functions* PyDataType_GetArrFuncs(cnp.dtype)
-
-
 cdef enum:
-    QUICK = 0
-    STABLE = 2
     PIECES = 64  # Of a search through a whole array.
 
 cdef dict KINDS = {"quicksort": QUICK, "stable": STABLE, "mergesort": STABLE}

@@ -41,6 +41,7 @@ from mxstore.hooks.numpy.threads import (
     joins,
     lanes,
     masks,
+    quantiles,
     reductions,
     searches,
     selections,
@@ -65,7 +66,8 @@ cdef enum:
 cdef enum Entry:
     COPY, COPY_KEEPING_ORDER, ASTYPE, FLATTEN, RAVEL, RESHAPE, FILL, ARRAY, ASARRAY, ASANYARRAY
     ASCONTIGUOUSARRAY, ASFORTRANARRAY, COPYTO, CONCATENATE, REDUCE, ACCUMULATE, WHERE, TAKE
-    PUTMASK, REPEAT, SORT, ARGSORT, ARGMAX, ARGMIN, NONZERO, SEARCHSORTED, INTERP, ENTRIES
+    PUTMASK, REPEAT, SORT, ARGSORT, ARGMAX, ARGMIN, NONZERO, SEARCHSORTED, INTERP, PARTITION
+    ENTRIES
 
 
 cdef Patch[<int>ENTRIES] patches
@@ -222,6 +224,10 @@ cdef Object argsort(Object array, Object* given, Py_ssize_t count, Object names)
     return method(ARGSORT, is_large(SORTING_COST * nbytes_in(array)), array, given, count, names)
 
 
+cdef Object partition(Object array, Object* given, Py_ssize_t count, Object names) noexcept:
+    return method(PARTITION, is_large_to_search(array), array, given, count, names)
+
+
 cdef Object take(Object array, Object* given, Py_ssize_t count, Object names) noexcept:
     cdef bint wanted = count != 0 and is_array(array) and is_array(given[0]) and (
         is_large(nbytes_in(array)) or is_large_to_cast(given[0])
@@ -364,6 +370,7 @@ define(RAVEL, np.ndarray.ravel, <void*>ravel, copies.ravel)
 define(TAKE, np.ndarray.take, <void*>take, selections.take)
 define(SORT, np.ndarray.sort, <void*>sort, lanes.sort)
 define(ARGSORT, np.ndarray.argsort, <void*>argsort, lanes.argsort)
+define(PARTITION, np.ndarray.partition, <void*>partition, quantiles.partition)
 define(ARGMAX, np.ndarray.argmax, <void*>argmax, lanes.argmax)
 define(ARGMIN, np.ndarray.argmin, <void*>argmin, lanes.argmin)
 define(SEARCHSORTED, np.ndarray.searchsorted, <void*>searchsorted, searches.searchsorted)

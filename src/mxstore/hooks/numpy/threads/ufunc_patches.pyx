@@ -3,8 +3,16 @@
 cimport numpy as cnp
 from cpython.ref cimport Py_XDECREF
 
-from mxstore.hooks.numpy.threads.arrays cimport count_in, is_array, itemsize_of, rank_of, shape_of
+from mxstore.hooks.numpy.threads.arrays cimport (
+    count_in,
+    is_array,
+    itemsize_of,
+    nbytes_in,
+    rank_of,
+    shape_of,
+)
 from mxstore.hooks.numpy.threads.elementwise cimport call_ufunc
+from mxstore.hooks.numpy.threads.fourier cimport call_transform
 from mxstore.hooks.numpy.threads.sharing cimport is_large, threads_for
 from mxstore.hooks.numpy.threads.slots cimport Py_None, is_answer
 from mxstore.hooks.numpy.threads.small_calls cimport SmallCall, is_small_call, run_small_call
@@ -19,6 +27,7 @@ cnp.import_umath()
 
 ctypedef Object (*Vectorcall)(Object, Object*, size_t, Object) noexcept
 ctypedef Object (*UfuncHandler)(Object, Object*, Py_ssize_t, Object, size_t, bint, int*) noexcept
+ctypedef Object (*TransformHandler)(Object, Object*, Py_ssize_t, Object, size_t, int*) noexcept
 
 
 cdef extern from "Python.h":
@@ -40,6 +49,7 @@ cdef extern from "numpy/ufuncobject.h":
 
 cdef enum:
     COSTLY = 8  # A function such as `exp` is worth sharing at this fraction of the size.
+    FOURIER_COST = 4
     FEW_COLUMNS = 1024
 
 cdef Vectorcall numpy_call = <Vectorcall>(<PyUFuncObject*><Object>np.add).vectorcall
@@ -48,7 +58,7 @@ cdef object scipy_actions = None  # `scipy.special.geterr`
 
 
 def patch_ufunc(ufunc, bint on, *, bint costly=False, geterr=None):
-    """One of SciPy's comes with its `geterr`."""
+    """One of SciPy's comes with its `geterr`. One with a signature must be `numpy.fft`'s."""
     global scipy_actions
     if not isinstance(ufunc, np.ufunc):
         raise TypeError(f"expected a ufunc, not {ufunc!r}")
@@ -57,6 +67,8 @@ def patch_ufunc(ufunc, bint on, *, bint costly=False, geterr=None):
         stub, scipy_actions = call_special, geterr
     elif ufunc in ARITHMETIC:
         stub = call_arithmetic
+    elif ufunc.signature is not None:
+        stub = call_fourier
     swap(&(<PyUFuncObject*><Object>ufunc).vectorcall, <void*>numpy_call, <void*>stub, on)
 
 
@@ -79,6 +91,20 @@ cdef Object call_costly(Object ufunc, Object* arguments, size_t count, Object na
 
 cdef Object call_special(Object ufunc, Object* arguments, size_t count, Object names) noexcept:
     return call(ufunc, arguments, count, names, COSTLY, True)
+
+
+cdef Object call_fourier(Object ufunc, Object* arguments, size_t count, Object names) noexcept:
+    cdef Py_ssize_t given = PyVectorcall_NARGS(count)
+    cdef size_t threads = threads_for(FOURIER_COST * nbytes_in(arguments[0])) if given else 1
+    cdef int flags = 0
+    cdef Object result
+    if threads > 1:
+        result = (<TransformHandler><void*>call_transform)(
+            ufunc, arguments, given, names, threads, &flags
+        )
+        if is_answer(result):
+            return reported(ufunc, result, flags)
+    return numpy_call(ufunc, arguments, count, names)
 
 
 cdef inline Object call(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
@@ -13,6 +15,9 @@ _COSTLY = """
     float_power floor_divide fmod hypot log log10 log1p log2 logaddexp logaddexp2 power remainder
     sin sinh tan tanh
 """
+
+_FOURIER_MODULE = "numpy.fft._pocketfft_umath"
+_FOURIER = "fft ifft irfft rfft_n_even rfft_n_odd"
 
 _SPECIAL_MODULE = "scipy.special._ufuncs"
 # These keep no state, and tell of errors only through `scipy.special.errstate`. Many others warn or
@@ -30,6 +35,11 @@ def patch_numpys(on: bool) -> None:
         patch_ufunc(ufunc, on, costly=ufunc.__name__ in costly)
 
 
+def patch_fouriers(on: bool) -> None:
+    for ufunc in _ufuncs_in(sys.modules.get(_FOURIER_MODULE), _FOURIER):
+        patch_ufunc(ufunc, on)
+
+
 def patch_scipys(on: bool) -> None:
     for ufunc in scipy_ufuncs():
         patch_ufunc(ufunc, on, geterr=compared_scipy_module(_SPECIAL_MODULE).geterr)
@@ -42,7 +52,10 @@ def numpy_ufuncs() -> list[np.ufunc]:
 
 
 def scipy_ufuncs() -> list[np.ufunc]:
-    """There are none until the program has imported them."""
-    special = compared_scipy_module(_SPECIAL_MODULE)
-    found = (getattr(special, name, None) for name in _SPECIAL.split())
+    return _ufuncs_in(compared_scipy_module(_SPECIAL_MODULE), _SPECIAL)
+
+
+def _ufuncs_in(module: object, names: str) -> list[np.ufunc]:
+    """There are none until the program has imported the module."""
+    found = (getattr(module, name, None) for name in names.split())
     return [each for each in found if isinstance(each, np.ufunc)]

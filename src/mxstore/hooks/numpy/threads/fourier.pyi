@@ -1,0 +1,1 @@
+# Native only: fourier.pxd is the interface.

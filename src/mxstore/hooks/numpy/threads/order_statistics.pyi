@@ -1,0 +1,1 @@
+# Native only: order_statistics.pxd is the interface.
