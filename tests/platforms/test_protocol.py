@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import threading
 import time
 
 import numpy as np
@@ -10,6 +11,7 @@ from driven_device import DLPACK_TYPE, PLATFORM, driven_platforms
 from python_allocators import BytearrayAllocator
 
 import mxstore as mxs
+from mxstore.devices import dispatch
 from mxstore.platforms import GenericTransferManager, View, Work, register
 
 
@@ -55,6 +57,44 @@ def test_a_copy_reaches_the_driver_just_as_the_one_before_it_ends(device):
         mxs.copy(target, source, stream=stream)
         time.sleep(count % 30 * 1e-5)
     assert device.calls.count("start_copy") == 300
+
+
+def test_a_strided_write_does_not_undo_a_copy_to_its_gaps_that_is_queued_meanwhile(device):
+    x, stream, copy_bytes = mxs.zeros((3, 3), "i4", device), device.stream(), device.copy_bytes
+    rival = threading.Thread(target=lambda: mxs.copy(x[1, 1:], np.int32([2, 2]), stream=stream))
+
+    def let_the_rival_in(*arguments, to_device):
+        copy_bytes(*arguments, to_device=to_device)
+        if rival.ident is None:  # The gaps have just been read.
+            rival.start()
+            rival.join()
+            stream.record_event().result()
+
+    device.copy_bytes = let_the_rival_in
+    mxs.copy(x[:, 0], 1)
+    assert x.to("host").numpy().tolist() == [[1, 0, 0], [1, 2, 2], [1, 0, 0]]
+
+
+def test_a_strided_write_does_not_undo_a_copy_to_its_gaps_that_the_driver_has(device, monkeypatch):
+    x, stream, copy_bytes = mxs.zeros((3, 3), "i4", device), device.stream(), device.copy_bytes
+
+    def queue_a_copy_just_before(dst, write):
+        """The write has already waited for what was queued, so it does not know of this."""
+        monkeypatch.undo()
+        device.running.clear()
+        mxs.copy(x[1, 1:], np.int32([2, 2]), stream=stream)
+        threading.Timer(0.1, device.running.set).start()
+        dispatch.write_in_turn(dst, write)
+
+    def let_the_driver_go_on(*arguments, to_device):
+        copy_bytes(*arguments, to_device=to_device)
+        device.running.set()
+        stream.record_event().result()
+
+    monkeypatch.setattr(dispatch, "write_in_turn", queue_a_copy_just_before)
+    device.copy_bytes = let_the_driver_go_on
+    mxs.copy(x[:, 0], 1)
+    assert x.to("host").numpy().tolist() == [[1, 0, 0], [1, 2, 2], [1, 0, 0]]
 
 
 def test_copies_reach_the_driver_at_once_and_wait_for_each_other_there(device):

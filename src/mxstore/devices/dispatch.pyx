@@ -22,6 +22,7 @@ from mxstore.base.registry import lock
 from mxstore.base.tracebacks import release_frames
 from mxstore.devices import observers, registry
 from mxstore.devices.staging import copy_scaled, copy_staged
+from mxstore.devices.turns import write_in_turn
 from mxstore.kernels.float_errors import callers_context
 from mxstore.system.forks import import_lock
 
@@ -179,7 +180,13 @@ cdef class Copy(Work):
     def move(self):
         if self.custom is None:
             copy_array(self.dst.geometry, self.src.geometry, self.affine)
-        elif self.affine is None:
+        elif self.dst.block.device.addressable:
+            self.move_by_platform()
+        else:
+            write_in_turn(self.dst, self.move_by_platform)
+
+    def move_by_platform(self):
+        if self.affine is None:
             self.custom(plain(self.dst), plain(self.src))
         else:
             self.custom(plain(self.dst), plain(self.src), self.affine)

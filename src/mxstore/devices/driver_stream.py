@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from mxstore.devices.stream import Stream
+from mxstore.devices.turns import driver_writes, start_unless_busy
 from mxstore.memory.space import MemorySpace
 from mxstore.memory.view import View
 from mxstore.streams.jobs import Job, Work
@@ -66,7 +67,7 @@ class DriverStream(Stream, Generic[DriverEvent]):
         """Blocks until an event is done, and raises if its work failed.
 
         Args:
-            event: From this stream's `record_event`.
+            event: From this stream's `record_event`. Several threads may wait for it.
         """
         raise NotImplementedError(f"{type(self).__name__} must define synchronize_event")
 
@@ -92,8 +93,8 @@ class DriverStream(Stream, Generic[DriverEvent]):
             src: What it reads.
             plain: Whether the copy has no scale and no offset, and no `wrap_copy` has wrapped it.
         """
-        copy, begin = _DriverWork(self, work), functools.partial(self.start_copy, dst, src)
-        start = functools.partial(copy.start, begin) if plain and dst.size else None
+        copy = _DriverWork(self, work)
+        start = functools.partial(copy.start_copy, dst, src) if plain and dst.size else None
         with self._order:
             self.submit(copy, [src], [dst], before=start)
 
@@ -107,6 +108,15 @@ class _DriverWork(Work):
         self.key: object = None  # Set once the driver has it.
         self.event: object = None
         self.awaits_driver = inner is None
+
+    def start_copy(self, dst: View, src: View, job: Job) -> None:
+        def start() -> None:
+            self.start(functools.partial(self.stream.start_copy, dst, src), job)
+            if self.key is not None:
+                wait = functools.partial(self.stream.synchronize_event, self.event)
+                driver_writes[self.key] = dst, wait
+
+        start_unless_busy(dst, start)
 
     def start(self, begin: Callable[[], bool], job: Job) -> None:
         stream, earlier = self.stream, []
@@ -136,6 +146,7 @@ class _DriverWork(Work):
         finally:
             self.stream._last_done = self.key
             _started.pop(self.key, None)
+            driver_writes.pop(self.key, None)
 
 
 def _forget_other_threads() -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from mxstore.base.layouts import dense_strides, reach
 from mxstore.devices.device import device
 from mxstore.devices.registry import Affine, Copy
+from mxstore.devices.turns import await_driver_writes
 from mxstore.kernels.engine import check_copy, copy_array
-from mxstore.memory.extents import addresses, same_bytes
+from mxstore.memory.extents import same_bytes
 from mxstore.memory.view import View, allocate_view, array_on
-from mxstore.system.forks import call_in_forked_child
-from mxstore.system.native_threads import RLock
 
 
 def copy_staged(dst: View, src: View) -> None:
@@ -25,7 +24,7 @@ def copy_staged(dst: View, src: View) -> None:
     if dst.device.addressable:
         copy_array(array_on(dst), array_on(src))
     else:
-        _Turn(dst).take(dst, src)
+        _upload(dst, src)
 
 
 def copy_scaled(dst: View, src: View, affine: Affine, copy: Copy = copy_staged) -> None:
@@ -41,44 +40,15 @@ def copy_scaled(dst: View, src: View, affine: Affine, copy: Copy = copy_staged) 
         copy(dst, result)
 
 
-class _Turn:
-    """Puts an upload behind those that other threads have begun to the same addresses.
-
-    One with gaps writes back what it read there, and would undo a write that came in between.
-    """
-
-    def __init__(self, dst: View) -> None:
-        self.device = dst.device
-        self.start, self.end = addresses(dst)
-        self.lock = RLock()
-
-    def take(self, dst: View, src: View) -> None:
-        with self.lock:
-            try:
-                _turns.append(self)
-                begun = _turns[:]
-                for other in filter(self._meets, begun[: begun.index(self)]):
-                    with other.lock:
-                        pass
-                _upload(dst, src)
-            finally:
-                if self in _turns:
-                    _turns.remove(self)
-
-    def _meets(self, other: _Turn) -> bool:
-        return other.device is self.device and other.start < self.end and self.start < other.end
-
-
-_turns: list[_Turn] = []
-call_in_forked_child(_turns.clear)
-
-
 def _upload(dst: View, src: View) -> None:
     if src.device.is_host and same_bytes(dst, src):
         _move(dst, src, to_device=True)
         return
-    # A contiguous copy also writes the gaps, so they must first be read.
-    staged = _download(dst) if dst.layout is None else _buffer_for(dst, same_strides=True)
+    if dst.layout is None:  # A contiguous copy also writes the gaps, so they must first be read.
+        await_driver_writes(dst)
+        staged = _download(dst)
+    else:
+        staged = _buffer_for(dst, same_strides=True)
     copy_array(array_on(staged), array_on(src))
     _move(dst, staged, to_device=True)
 

@@ -11,7 +11,7 @@ def same_bytes(first: View, second: View) -> bool:
     )
 
 
-def addresses(view: View) -> tuple[int, int]:
+def _addresses(view: View) -> tuple[int, int]:
     """Where its lowest element starts and its highest ends."""
     before, nbytes = reach(view.shape, view.strides, view.dtype.itemsize)
     return view.ptr - before, view.ptr - before + nbytes
@@ -21,5 +21,5 @@ def overlap(first: View, second: View) -> bool:
     """Whether their addresses meet, gaps included."""
     if first.device is not second.device:
         return False
-    (start, end), (other_start, other_end) = addresses(first), addresses(second)
+    (start, end), (other_start, other_end) = _addresses(first), _addresses(second)
     return start < other_end and other_start < end
