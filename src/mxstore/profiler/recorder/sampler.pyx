@@ -25,7 +25,6 @@ from mxstore.profiler.recorder.frames cimport (
     first_thread,
     next_thread,
     peek_stack,
-    peek_thread,
     this_thread,
     walk_stack,
     with_threads_stopped,
@@ -34,6 +33,7 @@ from mxstore.profiler.recorder.recorder cimport Recorder
 from mxstore.profiler.recorder.stacks cimport Stack
 from mxstore.profiler.recorder.termination cimport is_terminating, start_grace
 from mxstore.profiler.recorder.vector cimport Vector
+from mxstore.profiler.recorder.work_clocks cimport Clocks, thread_at_work
 from mxstore.system.atomics cimport (
     atomic_add,
     atomic_load,
@@ -45,7 +45,7 @@ from mxstore.system.atomics cimport (
 )
 from mxstore.system.bits cimport excess
 from mxstore.system.pages cimport page_size, peak_resident_bytes
-from mxstore.system.process cimport cpu_ns, page_faults, resident_bytes, thread_id, thread_sleeps
+from mxstore.system.process cimport page_faults, resident_bytes, thread_id
 from mxstore.system.threads cimport monotonic_ns, own_cpu_ns, sleep_while, wake
 
 import _frozen_importlib
@@ -68,10 +68,7 @@ cdef enum:
     BURST_NS = 20000000
     PEAK_SHARE = 100     # Yet there is one whenever the peak has grown by this part.
     MAX_DEPTH = 512
-    MAX_THREADS = 64
-    OWN_THREADS = 2      # A profile's.
     QUEUE = 32
-    MIN_SHARE = 16       # A thread that did less than this part of the work is a bystander.
     FRESH_NS = 2000000   # A stack read this soon after a sample will do in place of a peek.
 
 
@@ -97,13 +94,6 @@ cdef struct Sample:
     int64_t time
     Walk walk
     RawFrame[MAX_DEPTH] frames
-
-
-cdef struct Clocks:  # Work done so far, as `work_of` counts it.
-    size_t count
-    long[MAX_THREADS] ids
-    int64_t[MAX_THREADS] used
-    int64_t process
 
 
 cdef struct Highest:  # The breakdown at which the most was resident.
@@ -395,7 +385,9 @@ cdef class Sampler:
             continues |= sample.time - self.crept_at < CREEP_NS
             self.crept_at = sample.time
         sample.step = Step(0, 0, growth - own, own, 0, continues, 0, -1)
-        sample.thread = self.thread_at_work()
+        sample.thread = thread_at_work(
+            &self.clocks, self.starter, self.starter_id, atomic_load(&self.attendant)
+        )
         sample.walk = Walk(&sample.frames[0], MAX_DEPTH, 0, 0)
         # An import may be waiting for the disk or the GIL, and then no thread is at work.
         sample.peeked = not self.recorder.stacks.publicly and peek_stack(
@@ -437,47 +429,6 @@ cdef class Sampler:
             self.attendant_work = max(before, page_faults(attendant))
         return (self.attendant_work - before) * page_size()
 
-    cdef Thread* thread_at_work(self) noexcept nogil:
-        """The Python thread that has faulted in the most pages since the last such question.
-
-        Where native threads took more, it is the starter if that sleeps, presumably for them.
-        """
-        cdef Clocks now
-        cdef Thread* thread = first_thread()
-        cdef Thread* following
-        cdef Thread* busiest = self.starter
-        cdef long id, busiest_id = self.starter_id
-        cdef int64_t used, most = 0, in_python = 0, in_profile = 0
-        cdef size_t index
-        now.count = 0
-        now.process = work_of(0)
-        while now.count < MAX_THREADS and (thread != NULL or now.count == 0):
-            following = peek_thread(thread, &id) if thread != NULL else NULL
-            if thread == NULL or id == 0:  # The list cannot be read.
-                thread, id, following = self.starter, self.starter_id, NULL
-            now.ids[now.count] = id
-            now.used[now.count] = used = work_of(id)
-            now.count += 1
-            for index in range(self.clocks.count):
-                if self.clocks.ids[index] == id:
-                    used -= self.clocks.used[index]
-                    break
-            if thread == this_thread() or <size_t>id == atomic_load(&self.attendant):
-                in_profile += used
-            else:
-                in_python += used
-                if used > most:
-                    busiest, busiest_id, most = thread, id, used
-            thread = following
-        cdef int64_t in_all = now.process - self.clocks.process - in_profile
-        self.clocks = now
-        if most * MIN_SHARE > in_all and not thread_sleeps(busiest_id):
-            return busiest
-        if in_all <= 2 * in_python or not thread_sleeps(self.starter_id):
-            return NULL
-        # Python 3.10 does not say which threads are its own, so they cannot be ruled out.
-        return self.starter if count_threads() <= now.count + OWN_THREADS else NULL
-
     cdef void announce(self) noexcept nogil:
         atomic_add(&self.news, 1)
         wake(&self.news, 1)
@@ -508,21 +459,3 @@ cdef size_t import_depth(const Walk* walk) noexcept nogil:
 cdef int empty_queue(PyObject* unused, void* taken) noexcept nogil:
     (<Sampler>(<Taken*>taken).sampler).take(<Taken*>taken)
     return 0
-
-
-cdef bint counts_faults = page_faults(0) != 0  # Some sandboxes' kernels do not.
-
-
-cdef int64_t work_of(long thread) noexcept nogil:
-    """Processor time is the second choice: a busy thread need not be the one that grows."""
-    return page_faults(thread) if counts_faults else cpu_ns(thread)
-
-
-cdef size_t count_threads() noexcept nogil:
-    cdef Thread* thread = first_thread()
-    cdef size_t count = 0
-    cdef long id
-    while thread != NULL and count < MAX_THREADS:
-        thread = peek_thread(thread, &id)
-        count += 1
-    return count

@@ -1,0 +1,1 @@
+# Native only: work_clocks.pxd is the interface.
