@@ -1,6 +1,7 @@
 """Medians and quantiles skip most of `partition`'s work, but only where no program could tell."""
 
 import ctypes
+import functools
 import platform
 
 import numpy as np
@@ -11,6 +12,7 @@ from mxstore.hooks.numpy.threads.sharing import calls_taken, set_policy
 
 VALUES = np.random.default_rng(0).standard_normal(300_000)
 WORDS = VALUES.view("u8")
+SHAPES = [(300_000,), (6, 50_000), (30, 10_000), (100, 3000), (60_000, 5)]
 LEVELS = [0, 0.001, 0.25, 0.5, 0.999, 1]
 DENORMALS_ARE_ZERO = 0x40
 OTHER_NAN = np.uint64(0x7FF8000000000123).view("f8")
@@ -24,6 +26,10 @@ DECIDED = {
     "infinite ends": np.where(abs(VALUES) > 3, VALUES * np.inf, VALUES),
     "one kind of zero": np.maximum(VALUES - 2, 0),
     "one kind of NaN": np.where(VALUES > 2, np.nan, VALUES),
+    "negative NaNs": np.where(VALUES > 1, -np.nan, VALUES),
+    "a fill value": np.where(VALUES > 3, -1e300, 1 + VALUES * 1e-9),
+    "fill values at every scale": np.where(VALUES > 3, 1 + 2.0 ** -(WORDS % 40).astype(int), 1.0),
+    "mostly the middle value": np.where(abs(VALUES) < 1, 0.25, VALUES),
     "halves": VALUES.astype("f2") + np.float16(9),
     "singles": VALUES.astype("f4"),
     **{dtype: WORDS.view(dtype)[:300_000] for dtype in ("i1", "u1", "i2", "u2", "i4", "u4", "i8")},
@@ -32,7 +38,7 @@ DECIDED = {
 UNDECIDED = {
     "two kinds of zero": np.where(abs(VALUES) < 1, VALUES * 0, VALUES),
     "two kinds of NaN": np.where(abs(VALUES) > 1, np.where(VALUES > 0, np.nan, OTHER_NAN), VALUES),
-    "negative NaNs": np.where(VALUES > 1, -np.nan, VALUES),
+    "NaNs of both signs": np.where(abs(VALUES) > 1, np.copysign(np.nan, VALUES), VALUES),
 }
 
 
@@ -44,11 +50,12 @@ def partitions_taken(function, array, *arguments, **options):
         return calls_taken() - before
 
 
-@pytest.mark.parametrize("shape", [(300_000,), (6, 50_000), (100, 3000), (60_000, 5)], ids=str)
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("name", DECIDED | UNDECIDED)
 def test_quantiles_go_as_they_do_without_threads(name, shape):
     array, options = (DECIDED | UNDECIDED)[name].reshape(shape), {"axis": -1, "method": "lower"}
     compare(lambda rng: (np.quantile, [array, LEVELS], options), range(2))
+    compare(lambda rng: (np.median, [np.asfortranarray(array), -1], {}), range(2))
     if shape[-1] > 5:  # Some lanes of five are free of ties.
         assert partitions_taken(np.median, array, -1) == (name in DECIDED)
 
@@ -61,11 +68,10 @@ def test_lanes_with_ties_are_left_to_numpy_among_the_others():
     assert partitions_taken(np.median, array, 0) == 1
 
 
-def test_a_lane_that_is_mostly_one_bucket_is_left_to_numpy():
-    """Its keys would take as much memory again."""
-    array = np.where(VALUES > 3, 1e300, 1 + VALUES * 1e-9)
-    compare(lambda rng: (np.median, [array], {}), range(2))
-    assert partitions_taken(np.median, array) == 0
+def test_quantiles_that_would_gather_most_of_a_lane_are_left_to_numpy():
+    levels = np.linspace(0, 1, 2000)
+    compare(lambda rng: (np.quantile, [VALUES, levels], {}), range(2))
+    assert partitions_taken(np.quantile, VALUES, levels) == 0
 
 
 @pytest.mark.parametrize(
@@ -92,6 +98,8 @@ def test_a_partition_by_the_programs_own_code_inside_a_median_is_numpys():
     with threaded():
         np.median(lazy := Lazy())
     assert lazy.made.tobytes() == np.partition(VALUES, [5, 9]).tobytes()
+    Lazy.__array__ = staticmethod(functools.partial(np.partition, VALUES, [5, 9]))  # No frame.
+    compare(lambda rng: (np.median, [Lazy()], {}), range(1))
 
 
 def test_the_copy_that_nanmedian_has_median_overwrite_is_taken():

@@ -86,6 +86,19 @@ def test_a_strided_output_of_booleans_goes_as_it_does_without_threads():
     assert compare(generate, range(8)) == 1
 
 
+@pytest.mark.parametrize("special", [1, np.inf, 3e38])
+@pytest.mark.parametrize(("function", "dtype"), [(np.fft.irfft, "f4"), (np.fft.fft, "c8")])
+def test_a_transform_in_place_that_meets_an_error_goes_as_it_does_without_threads(
+    function, dtype, special
+):
+    def generate(rng):
+        rows = numpy_calls.array_of(rng, (100, 128), dtype, "tame", "C")
+        rows[70, :9] = special
+        return function, [rows, 128], {"out": rows}
+
+    compare(generate, range(2))
+
+
 def test_small_arithmetic_goes_as_it_does_without_the_shortcut():
     compare(numpy_calls.small_arithmetic, range(5 * len(SEEDS)))
     small = VALUES[:8]

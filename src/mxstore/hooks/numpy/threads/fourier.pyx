@@ -15,7 +15,7 @@ from mxstore.hooks.numpy.threads.arrays cimport (
     is_writable,
     new_like,
 )
-from mxstore.hooks.numpy.threads.boxes cimport go_to, read_box, volume_of
+from mxstore.hooks.numpy.threads.boxes cimport cut_first_side, go_to, read_box, volume_of
 from mxstore.hooks.numpy.threads.copies cimport assign, can_copy, cast_quietly, cloned
 from mxstore.hooks.numpy.threads.loops cimport Choice, Loop, choose_loop
 from mxstore.hooks.numpy.threads.sharing cimport is_large, is_quiet, share
@@ -64,13 +64,14 @@ cdef object call_transform(
         return NotImplemented
     cdef cnp.ndarray array = given, out = result
     cdef int axis = axis_of(axes[0][0], array.ndim)
-    if axis < 0 or axes != [(axis,), (), (axis,)] or not have_same_lanes(array, out, axis):
+    if axis < 0 or axis_of(axes[2][0], out.ndim) != axis or axes != [(axis,), (), (axis,)]:
         return NotImplemented
-    cdef bint in_place = is_same_view(array, out)
-    # The loop calls malloc, which under a limit may fail for a worker and not for the caller.
-    if not is_writable(out) or may_overlap(array, out) and not in_place or (
-        address_space_is_limited()
-    ):
+    cdef bint in_place = is_same_view(array, out) and cnp.PyArray_ISCOMPLEX(out)
+    if not have_same_lanes(array, out, axis) or not is_writable(out):
+        return NotImplemented
+    if may_overlap(array, out) and not in_place:
+        return NotImplemented
+    if address_space_is_limited():  # The loop's malloc might then fail for a worker alone.
         return NotImplemented
     if not (isinstance(factor, np.floating) or type(factor) is int and factor == 1):
         return NotImplemented
@@ -83,16 +84,17 @@ cdef object call_transform(
     cdef Job job
     job.loop, job.factor = choice.loop, cnp.PyArray_BYTES(factor)
     cdef bint casts_in = array.descr != choice.dtypes[0], casts_out = out.descr != choice.dtypes[2]
-    # Where NumPy casts, it lays its copy out in its own way, which may join calls together.
-    if not plan(&job, array, out, axis, threads) or (casts_in or casts_out) and job.calls.rank != 1:
+    if not plan(&job, array, out, axis, threads):
         return NotImplemented
+    if (casts_in or casts_out) and job.calls.rank != 1:
+        return NotImplemented  # NumPy lays its copies out in its own way, which may join calls.
     if casts_out and not (can_copy(out.descr, choice.dtypes[2]) and is_large(2 * out.nbytes)):
         return NotImplemented
     source = cloned(array, choice.dtypes[0], cnp.NPY_KEEPORDER) if casts_in else array
     if source is NotImplemented:
         source = cast_quietly(array, choice.dtypes[0], cnp.NPY_KEEPORDER)
     target = new_like(out, choice.dtypes[2], cnp.NPY_KEEPORDER) if casts_out else out
-    if source is None or not plan(&job, source, target, axis, threads):
+    if source is None or not plan(&job, source, target, axis, threads):  # Now on the copies.
         return NotImplemented
 
     cdef int raised = share(transform_pieces, &job, volume_of(&job.calls), threads)
@@ -110,7 +112,7 @@ cdef object call_transform(
 
 cdef bint have_same_lanes(cnp.ndarray array, cnp.ndarray out, int axis) noexcept:
     cdef int other
-    if array.ndim != out.ndim or cnp.PyArray_SIZE(out) == 0:
+    if array.ndim != out.ndim or cnp.PyArray_SIZE(array) == 0 or out.shape[axis] < 2:
         return False
     for other in range(array.ndim):
         if other != axis and array.shape[other] != out.shape[other]:
@@ -132,12 +134,8 @@ cdef bint plan(
             return False
         before = job.calls.sides[index]
     job.piece = round_up(volume_of(&job.calls) // (CALLS_PER_THREAD * threads) or 1, VECTOR)
-    job.lanes = job.calls.sides[0]
-    job.calls.sides[0] = Side(
-        job.lanes.length // job.piece or 1,
-        job.lanes.to_stride * job.piece,
-        job.lanes.from_stride * job.piece,
-    )
+    job.lanes = cut_first_side(&job.calls, job.piece)
+    job.calls.sides[0].length = job.lanes.length // job.piece or 1  # A short one would be scalar.
     job.lengths[0], job.lengths[1] = source.shape[axis], target.shape[axis]
     job.steps[0], job.steps[1] = source.strides[axis], target.strides[axis]
     job.source, job.target = cnp.PyArray_BYTES(source), cnp.PyArray_BYTES(target)

@@ -14,7 +14,7 @@ from mxstore.hooks.numpy.handler import unwatched_context
 from mxstore.hooks.numpy.threads.versions import (
     COMPARED_NUMPY,
     COMPARED_SCIPY,
-    compared_scipy_module,
+    compared_module,
     release_of,
 )
 
@@ -88,7 +88,7 @@ def _patch(on: bool) -> None:
 
 
 def _patch_filters(on: bool) -> None:
-    module = compared_scipy_module(_FILTERS)
+    module = compared_module(_FILTERS)
     if module is not None and _filters_agree(module):
         from mxstore.hooks.numpy.threads.filters import patch_filters
 

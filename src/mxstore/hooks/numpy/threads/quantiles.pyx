@@ -8,16 +8,12 @@ cimport numpy as cnp
 from libc.stdint cimport UINT32_MAX, int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 
-from mxstore.hooks.numpy.threads.arrays cimport axis_of, is_plain, is_writable
+from mxstore.hooks.numpy.threads.arrays cimport axis_of, is_plain, is_writable, magnitude
 from mxstore.hooks.numpy.threads.boxes cimport go_to, read_box, volume_of
-from mxstore.hooks.numpy.threads.order_statistics cimport (
-    Selection,
-    key_at,
-    place_ranks,
-    scratch_length,
-    start_selection,
-)
+from mxstore.hooks.numpy.threads.keys cimport Lane, first_lane, key_at, write_key
+from mxstore.hooks.numpy.threads.order_statistics cimport find_ranks, room_for
 from mxstore.hooks.numpy.threads.sharing cimport SORTING_COST, policy, share, threads_for
+from mxstore.kernels.levels cimport kernels
 from mxstore.kernels.permute cimport MAX_RANK, Box, advance
 from mxstore.system.atomics cimport load_relaxed
 from mxstore.system.floats cimport ignores_subnormals
@@ -36,9 +32,12 @@ cdef extern from "numpy/arrayobject.h":
 
 
 cdef enum:
-    BATCH = 1 << 20  # Bytes of the lanes that NumPy is given at a time.
+    NUMPYS_MAX_RANK = 32  # Its `partition` refuses more.
+    LANES_PER_THREAD = 8  # With fewer, the threads share each lane, and so each packed copy.
+    FAR_APART = 32        # Bytes.
+    BATCH = 1 << 20       # Bytes of the lanes that NumPy is given at a time.
     SAMPLES = 64
-    STRADDLES = 10   # With fewer among those, NumPy is as quick as one thread of ours.
+    STRADDLES = 10        # With fewer among those, NumPy is as quick as one thread of ours.
 
 cdef frozenset MODULES = frozenset([
     "numpy._core.fromnumeric", "numpy.lib._function_base_impl", "numpy.lib._nanfunctions_impl",
@@ -50,11 +49,13 @@ cdef frozenset STATISTICS = frozenset([
 
 
 cdef struct Job:
-    Selection selection
+    Lane first
     Box lanes
-    const char* data
-    char* undone          # A boolean for each lane.
-    size_t lane_threads   # Those that share each lane.
+    const size_t* ranks
+    size_t rank_count
+    char* undone         # A boolean for each lane.
+    size_t lane_threads  # Those that share each lane.
+    bint packs           # A lane is copied together first, since it will be read several times.
 
 
 def partition(cnp.ndarray array, /, kth, axis=-1, kind="introselect", order=None):
@@ -64,33 +65,35 @@ def partition(cnp.ndarray array, /, kth, axis=-1, kind="introselect", order=None
     if along < 0 or not (is_plain(array) and is_writable(array) and array.dtype.kind in "iuf"):
         return NotImplemented
     cdef Py_ssize_t length = array.shape[along]
-    if not 1 < length < UINT32_MAX or ignores_subnormals():
+    if not 1 < length < UINT32_MAX or array.ndim > NUMPYS_MAX_RANK or ignores_subnormals():
         return NotImplemented
-    cdef Job job
-    start_selection(&job.selection, array, along)
-    read_box(&job.lanes, array, array, along)
-    job.data = cnp.PyArray_BYTES(array)
-    cdef size_t threads = threads_for(SORTING_COST * 8 * cnp.PyArray_SIZE(array))
-    if not (load_relaxed(&policy.insists) or is_slow_in_numpy(&job, threads)):
-        return NotImplemented
-
     places = np.asarray(kth)
     if places.dtype != np.intp or places.ndim != 1 or places.size == 0:
-        return NotImplemented
-    if places.size == 1 and array.itemsize > 1:  # NumPy has vector code for that.
         return NotImplemented
     cdef list wanted = sorted({each + length if each < 0 else each for each in places.tolist()})
     if not 0 <= wanted[0] <= wanted[-1] < length:
         return NotImplemented
+
+    cdef Job job
+    job.first = first_lane(array, along)
+    read_box(&job.lanes, array, array, along)
+    cdef size_t threads = threads_for(SORTING_COST * 8 * cnp.PyArray_SIZE(array))
+    if not load_relaxed(&policy.insists) and (
+        has_shortcut(places, wanted, &job.first) or not is_shuffled(&job, threads)
+    ):
+        return NotImplemented
     cdef cnp.ndarray ranks = np.array(wanted, np.intp)
-    job.selection.ranks, job.selection.rank_count = <size_t*>cnp.PyArray_DATA(ranks), len(wanted)
-    cdef cnp.ndarray undone = np.ones(
+    job.ranks, job.rank_count = <size_t*>cnp.PyArray_DATA(ranks), len(wanted)
+    cdef cnp.ndarray undone = np.empty(
         [1 if index == along else array.shape[index] for index in range(array.ndim)], bool
     )
+    undone.fill(True)
     read_box(&job.lanes, undone, array, along)
     job.undone = cnp.PyArray_BYTES(undone)
     cdef size_t lanes = volume_of(&job.lanes)
-    job.lane_threads = threads if lanes < 2 * threads else 1
+    cdef bint is_long = room_for(&job.first) == 0
+    job.lane_threads = threads if is_long and lanes < LANES_PER_THREAD * threads else 1
+    job.packs = is_long and magnitude(job.first.stride) >= FAR_APART
     share(select_in_lanes, &job, lanes, threads // job.lane_threads)
 
     cdef size_t left = PyArray_CountNonzero(undone)
@@ -104,6 +107,10 @@ def partition(cnp.ndarray array, /, kth, axis=-1, kind="introselect", order=None
 cdef bint is_numpys_copy() except -1:
     """Whether the program called for a statistic, and did not let it overwrite its input."""
     frame, statistic = sys._getframe(), None
+    if frame.f_globals.get("__name__") in MODULES and frame.f_code.co_name == "partition":
+        frame = frame.f_back
+    if frame is None or frame.f_code.co_name not in ("_median", "_quantile"):
+        return False
     while frame is not None and frame.f_globals.get("__name__") in MODULES:
         if frame.f_code.co_name in STATISTICS:
             statistic = frame  # The outermost counts: `nanmedian` has `median` overwrite its copy.
@@ -111,24 +118,33 @@ cdef bint is_numpys_copy() except -1:
     return statistic is not None and statistic.f_locals["overwrite_input"] is False
 
 
-cdef bint is_slow_in_numpy(const Job* job, size_t threads) noexcept:
+# Where NumPy is as quick
+
+cdef bint has_shortcut(places, list ranks, const Lane* lane) except -1:
+    """NumPy has vector code for one place, and one pass finds a place at either end."""
+    if places.size == 1 and lane.itemsize > 1:
+        return True
+    return lane.length > 8 and all([rank < 3 or rank == lane.length - 1 for rank in ranks])
+
+
+cdef bint is_shuffled(const Job* job, size_t threads) noexcept:
     """Judges from a sample. NumPy's time goes in branches that the processor cannot foresee.
 
-    Those come where neighbours fall on both sides of a pivot, as a third do in shuffled data.
+    Those come where neighbours fall on both sides of a pivot, as a third do in random data.
     """
     cdef size_t[MAX_RANK] position
-    cdef size_t place, straddles = 0, length = job.selection.length
+    cdef size_t place, straddles = 0
     cdef uint64_t state = 0
-    cdef int64_t first, second, pivot, infinity = job.selection.infinity
-    cdef char* same
-    cdef const char* lane
+    cdef int64_t first, second, pivot
+    cdef Lane lane = job.first
+    cdef const char* same
     for _ in range(SAMPLES):
-        lane = same = <char*>job.data
-        go_to(&job.lanes, draw(&state, volume_of(&job.lanes)), position, &same, &lane)
-        place = draw(&state, length - 1)
-        first, second = key_at(&job.selection, lane, place), key_at(&job.selection, lane, place + 1)
-        pivot = key_at(&job.selection, lane, draw(&state, length))
-        if infinity != 0 and (first == -1 or first < ~infinity):  # Such lanes are apt to have ties.
+        same = lane.items = job.first.items
+        go_to(&job.lanes, draw(&state, volume_of(&job.lanes)), position, &lane.items, &same)
+        place = draw(&state, lane.length - 1)
+        first, second = key_at(&lane, place), key_at(&lane, place + 1)
+        pivot = key_at(&lane, draw(&state, lane.length))
+        if lane.infinity != 0 and first == -1:  # Where -0.0 is common, ties are likely.
             return False
         straddles += min(first, second) < pivot < max(first, second)
     return straddles * min(threads, <size_t>4) >= STRADDLES
@@ -139,18 +155,31 @@ cdef inline size_t draw(uint64_t* state, size_t bound) noexcept:
     return (state[0] >> 24) % bound
 
 
+# The work
+
 cdef void select_in_lanes(void* context, size_t worker, size_t begin, size_t end) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef size_t[MAX_RANK] position
+    cdef Lane lane = job.first, read = job.first
+    cdef size_t index, width = lane.itemsize
+    cdef size_t room_nbytes = lane.length * width if job.packs else room_for(&lane) * 8
+    cdef int64_t* found = <int64_t*>malloc(job.rank_count * 8 + room_nbytes)
+    if found == NULL:
+        return
+    cdef int64_t* room = found + job.rank_count
     cdef char* undone = job.undone
-    cdef const char* lane = job.data
-    cdef int64_t* scratch = <int64_t*>malloc(scratch_length(&job.selection) * sizeof(int64_t))
-    go_to(&job.lanes, begin, position, &undone, &lane)
-    while begin < end and scratch != NULL:
-        undone[0] = not place_ranks(&job.selection, <char*>lane, scratch, job.lane_threads)
-        advance(&job.lanes, position, &undone, &lane)
-        begin += 1
-    free(scratch)
+    go_to(&job.lanes, begin, position, &undone, <const char**>&lane.items)
+    for _ in range(begin, end):
+        read.items = lane.items
+        if job.packs:
+            read.items, read.stride = <char*>room, width
+            kernels.pieces(read.items, width, lane.items, lane.stride, lane.length, width)
+        if find_ranks(&read, job.ranks, job.rank_count, found, room, job.lane_threads):
+            for index in range(job.rank_count):
+                write_key(&lane, job.ranks[index], found[index])
+            undone[0] = False
+        advance(&job.lanes, position, &undone, <const char**>&lane.items)
+    free(found)
 
 
 cdef int leave_to_numpy(cnp.ndarray lanes, cnp.ndarray chosen, cnp.ndarray kth) except -1:

@@ -14,7 +14,7 @@ from mxstore.hooks.numpy.threads.arrays cimport (
 from mxstore.hooks.numpy.threads.elementwise cimport call_ufunc
 from mxstore.hooks.numpy.threads.fourier cimport call_transform
 from mxstore.hooks.numpy.threads.sharing cimport is_large, threads_for
-from mxstore.hooks.numpy.threads.slots cimport Py_None, is_answer
+from mxstore.hooks.numpy.threads.slots cimport Py_None, is_answer, tuple_size
 from mxstore.hooks.numpy.threads.small_calls cimport SmallCall, is_small_call, run_small_call
 from mxstore.hooks.patching cimport Object, swap
 from mxstore.system.atomics cimport load_pointer
@@ -95,7 +95,9 @@ cdef Object call_special(Object ufunc, Object* arguments, size_t count, Object n
 
 cdef Object call_fourier(Object ufunc, Object* arguments, size_t count, Object names) noexcept:
     cdef Py_ssize_t given = PyVectorcall_NARGS(count)
-    cdef size_t threads = threads_for(FOURIER_COST * nbytes_in(arguments[0])) if given else 1
+    cdef size_t threads = 1
+    if given == 2 and names != NULL and tuple_size(names) == 2:  # The last should be `out`.
+        threads = threads_for(FOURIER_COST * nbytes_in(arguments[3]))
     cdef int flags = 0
     cdef Object result
     if threads > 1:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import sys
-
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from mxstore.hooks.numpy.threads.ufunc_patches import patch_ufunc
-from mxstore.hooks.numpy.threads.versions import compared_scipy_module
+from mxstore.hooks.numpy.threads.versions import compared_module
 
 _COSTLY = """
     arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt cos cosh divmod exp exp2 expm1
@@ -36,13 +34,13 @@ def patch_numpys(on: bool) -> None:
 
 
 def patch_fouriers(on: bool) -> None:
-    for ufunc in _ufuncs_in(sys.modules.get(_FOURIER_MODULE), _FOURIER):
+    for ufunc in _ufuncs_in(compared_module(_FOURIER_MODULE), _FOURIER):
         patch_ufunc(ufunc, on)
 
 
 def patch_scipys(on: bool) -> None:
     for ufunc in scipy_ufuncs():
-        patch_ufunc(ufunc, on, geterr=compared_scipy_module(_SPECIAL_MODULE).geterr)
+        patch_ufunc(ufunc, on, geterr=compared_module(_SPECIAL_MODULE).geterr)
 
 
 def numpy_ufuncs() -> list[np.ufunc]:
@@ -52,7 +50,7 @@ def numpy_ufuncs() -> list[np.ufunc]:
 
 
 def scipy_ufuncs() -> list[np.ufunc]:
-    return _ufuncs_in(compared_scipy_module(_SPECIAL_MODULE), _SPECIAL)
+    return _ufuncs_in(compared_module(_SPECIAL_MODULE), _SPECIAL)
 
 
 def _ufuncs_in(module: object, names: str) -> list[np.ufunc]:

@@ -8,13 +8,15 @@ from typing import Any
 COMPARED_NUMPY = ("2.3", "2.4", "2.5", "2.6")  # Earlier ones fill their buffers in another way.
 COMPARED_SCIPY = ("1.17", "1.18")
 
+_COMPARED = {"numpy": COMPARED_NUMPY, "scipy": COMPARED_SCIPY}
 _found: dict[str, Any] = {}  # A module may leave `sys.modules` while it is patched.
 
 
-def compared_scipy_module(name: str) -> Any:
+def compared_module(name: str) -> Any:
     """None unless the program has imported it, from a release that has been compared."""
-    module, scipy = sys.modules.get(name), sys.modules.get("scipy")
-    if module and scipy and release_of(scipy) in COMPARED_SCIPY:
+    top = name.partition(".")[0]
+    module, package = sys.modules.get(name), sys.modules.get(top)
+    if module and package and release_of(package) in _COMPARED[top]:
         _found[name] = module
     return _found.get(name)
 
