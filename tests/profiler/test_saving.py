@@ -193,6 +193,22 @@ def test_a_child_that_is_terminated_while_it_waits_for_a_lock_is_saved(job):
     assert status == 0 and child.process.finished and held(peak_usage(child)) == KEEPS
 
 
+@pytest.mark.unsanitized("neither runtime survives every fork beside threads that are starting")
+def test_children_that_are_terminated_as_they_start_end_quietly(job):
+    status, _ = job("""
+        with mxs.profile("job.mxprof"):
+            for _ in range(10):
+                children = []
+                for _ in range(8):
+                    if (child := os.fork()) == 0:
+                        time.sleep(200)
+                    os.kill(child, signal.SIGTERM)
+                    children.append(child)
+                assert {os.waitpid(child, 0)[1] for child in children} == {signal.SIGTERM}
+    """)
+    assert status == 0
+
+
 def test_a_quiet_job_is_saved_as_it_goes(tmp_path):
     path = tmp_path / "job.mxprof"
     with mxs.profile(path):

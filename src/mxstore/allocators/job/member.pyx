@@ -433,8 +433,9 @@ def before_fork():
 
 
 def enter_child():
-    for member in started():
-        sit_down(member, True)
+    with registry_lock:  # A profile's thread is running by now, and SIGTERM has it stop the member.
+        for member in members:
+            sit_down(member, True)
 
 
 os.register_at_fork(before=before_fork, after_in_child=enter_child)
