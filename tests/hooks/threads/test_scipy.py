@@ -116,10 +116,11 @@ def test_uninstall_reaches_what_has_been_wrapped_or_has_left_sys_modules(run_pyt
     code = """
         import sys, numpy as np, mxstore as mxs
         from unittest import mock
-        from mxstore.hooks.numpy.threads.sharing import calls_taken
+        from mxstore.hooks.numpy.threads.sharing import calls_taken, set_policy
         image = np.ones((600, 600))
         mxs.set_num_threads(2)
         mxs.install()
+        set_policy(insists=True)  # Or on a busy machine, the filter would make it back off.
         with mock.patch.dict(sys.modules):
             from scipy import ndimage, special
         wrapped = mock.Mock(wraps=ndimage._nd_image.correlate1d)
