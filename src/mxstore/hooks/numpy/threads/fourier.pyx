@@ -53,10 +53,9 @@ cdef struct Job:
 
 
 cdef object call_transform(
-    PyObject* ufunc, PyObject** arguments, Py_ssize_t count, PyObject* names, size_t threads,
-    int* flags,
+    PyObject* ufunc, PyObject** arguments, PyObject* names, size_t threads, int* flags
 ):
-    if count != 2 or names == NULL or <tuple>names != ("axes", "out"):
+    if <tuple>names != ("axes", "out"):
         return NotImplemented
     given, factor = <object>arguments[0], <object>arguments[1]
     axes, result = <object>arguments[2], <object>arguments[3]

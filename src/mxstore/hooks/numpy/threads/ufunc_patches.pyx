@@ -27,7 +27,7 @@ cnp.import_umath()
 
 ctypedef Object (*Vectorcall)(Object, Object*, size_t, Object) noexcept
 ctypedef Object (*UfuncHandler)(Object, Object*, Py_ssize_t, Object, size_t, bint, int*) noexcept
-ctypedef Object (*TransformHandler)(Object, Object*, Py_ssize_t, Object, size_t, int*) noexcept
+ctypedef Object (*TransformHandler)(Object, Object*, Object, size_t, int*) noexcept
 
 
 cdef extern from "Python.h":
@@ -94,16 +94,13 @@ cdef Object call_special(Object ufunc, Object* arguments, size_t count, Object n
 
 
 cdef Object call_fourier(Object ufunc, Object* arguments, size_t count, Object names) noexcept:
-    cdef Py_ssize_t given = PyVectorcall_NARGS(count)
-    cdef size_t threads = 1
-    if given == 2 and names != NULL and tuple_size(names) == 2:  # The last should be `out`.
-        threads = threads_for(FOURIER_COST * nbytes_in(arguments[3]))
+    if PyVectorcall_NARGS(count) != 2 or names == NULL or tuple_size(names) != 2:
+        return numpy_call(ufunc, arguments, count, names)
+    cdef size_t threads = threads_for(FOURIER_COST * nbytes_in(arguments[3]))  # That is `out`.
     cdef int flags = 0
     cdef Object result
     if threads > 1:
-        result = (<TransformHandler><void*>call_transform)(
-            ufunc, arguments, given, names, threads, &flags
-        )
+        result = (<TransformHandler><void*>call_transform)(ufunc, arguments, names, threads, &flags)
         if is_answer(result):
             return reported(ufunc, result, flags)
     return numpy_call(ufunc, arguments, count, names)
