@@ -9,6 +9,8 @@ PYTEST := $(BIN)/python -m pytest -q
 PARALLEL := -n auto --maxprocesses=8 --dist=worksteal
 ORDINARY := --ignore=tests/interop --ignore=tests/cross --ignore=tests/packaging \
 	--ignore=tests/simulated_gpu
+# Those of gcc 15. Older ones do not hold their locks across fork, so a child hangs now and then.
+SANITIZER_RUNTIMES ?= build/runtimes/lib
 NATIVE := $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]') setup.py
 COMPILED := $(subst /,.,$(patsubst src/%.pyx,%,$(shell find src -name '*.pyx')))
 
@@ -87,8 +89,11 @@ test-pythons: build $(VENV)/has-test
 test-numpy: build $(VENV)/has-numpy-tests
 	PATH="$(abspath $(BIN)):$$PATH" python tests/numpy_suite.py $(ARGS)
 
-sanitize: build $(VENV)/has-test
-	$(BIN)/python tests/sanitizers $(ARGS)
+sanitize: build $(VENV)/has-test $(SANITIZER_RUNTIMES)/libasan.so
+	SANITIZER_RUNTIMES=$(abspath $(SANITIZER_RUNTIMES)) $(BIN)/python tests/sanitizers $(ARGS)
+
+build/runtimes/lib/libasan.so:
+	micromamba create -q -y -p $(abspath build/runtimes) -c conda-forge libsanitizer=15
 
 fuzz: build $(VENV)/has-fuzz
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(or $(ARGS),all 60)

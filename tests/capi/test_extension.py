@@ -45,7 +45,6 @@ def test_blocks_that_native_threads_pass_around_stay_whole_and_are_counted_exact
     assert run_python(prelude + code).stdout == "[0, 0] 800000 0 0\n"
 
 
-@pytest.mark.unsanitized("neither runtime survives every fork beside threads that are starting")
 def test_a_fork_among_allocating_threads_leaves_the_child_a_working_pool(prelude, run_python):
     code = """
 import os, threading

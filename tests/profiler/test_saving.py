@@ -193,7 +193,7 @@ def test_a_child_that_is_terminated_while_it_waits_for_a_lock_is_saved(job):
     assert status == 0 and child.process.finished and held(peak_usage(child)) == KEEPS
 
 
-@pytest.mark.unsanitized("neither runtime survives every fork beside threads that are starting")
+@HANDLES_A_SIGNAL_AFTER_FORK
 def test_children_that_are_terminated_as_they_start_end_quietly(job):
     status, _ = job("""
         with mxs.profile("job.mxprof"):

@@ -3,7 +3,7 @@
 import pytest
 
 
-@pytest.mark.unsanitized("ASan can hang in a child that is forked beside busy threads")
+@pytest.mark.unsanitized("its quarantine can be locked in the child", under="address")
 def test_a_child_does_not_hang_if_another_thread_was_starting_a_profile(run_python):
     """On free-threaded Python, a thread that waits a millisecond for an object's lock is handed it
     while it sleeps, and a fork copies the object locked. A crowded processor makes it wait."""

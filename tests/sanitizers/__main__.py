@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import sys
 import time
 from collections import defaultdict
@@ -25,9 +24,6 @@ NOT_FOR_THREAD = [
     *(f"test_{name}.py" for name in ("docstrings", "dtypes", "examples", "import*")),
     *(f"test_{name}.py" for name in ("manual", "tutorial")),
 ]
-# ThreadSanitizer ends a forked child whose new thread chances on the stack of one of the parent's.
-# That says nothing of the code, so a run with no other report is made once more.
-FORK_LIMIT = re.compile(r"==\d+==ThreadSanitizer: dup thread with used id 0x\w+")
 
 
 def parts(sanitizer: str) -> list[list[Path]]:
@@ -47,8 +43,6 @@ def run_part(sanitizer: str, python: Path, paths: list[Path], options: list[str]
     # UndefinedBehaviorSanitizer writes to descriptor 2, and what pytest captures dies with it.
     pytest = [python, "-m", "pytest", "-q", "--capture=sys", "-p", "no:cacheprovider"]
     outcome = run_under(sanitizer, [*pytest, *options, *paths])
-    if outcome.reports and not FORK_LIMIT.sub("", outcome.reports).strip():
-        outcome = run_under(sanitizer, [*pytest, *options, *paths])
     name = os.path.relpath(os.path.commonpath(paths), PROJECT)
     if outcome.passed:
         print(f"{sanitizer} {name}: {outcome.output.splitlines()[-1]}", flush=True)

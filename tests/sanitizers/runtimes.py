@@ -3,11 +3,9 @@
 import os
 import re
 import subprocess
-import sysconfig
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 # AddressSanitizer looks for the C++ library as it starts, before any extension has loaded it.
@@ -46,12 +44,13 @@ def run_under(sanitizer: str, command: Sequence[str | Path]) -> Outcome:
 
 
 def environment(sanitizer: str, log: Path) -> dict[str, str]:
+    runtimes = Path(os.environ["SANITIZER_RUNTIMES"])  # The Makefile sets it.
     # An abort makes pytest print the test that was running.
     options = f"log_path='{log}':abort_on_error=1:allocator_may_return_null=1"
     return {
         **{name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
         "MXSTORE_SANITIZE": sanitizer,
-        "LD_PRELOAD": ":".join(map(find_library, LIBRARIES[sanitizer])),
+        "LD_PRELOAD": ":".join(str(runtimes / name) for name in LIBRARIES[sanitizer]),
         "PYTHONMALLOC": "malloc",  # Or objects would lie unseen inside Python's arenas.
         # Python frees little at exit, so a search for leaks would report most of its heap.
         "ASAN_OPTIONS": f"{options}:detect_leaks=0:malloc_context_size=8",
@@ -59,12 +58,3 @@ def environment(sanitizer: str, log: Path) -> dict[str, str]:
         "UBSAN_OPTIONS": f"{options}:print_summary=1:report_error_type=1:print_stacktrace=1",
         "TSAN_OPTIONS": f"{options}:abort_on_error=0:die_after_fork=0:atexit_sleep_ms=0",
     }
-
-
-@cache
-def find_library(name: str) -> str:
-    compiler = os.environ.get("CC") or sysconfig.get_config_var("CC")
-    path = subprocess.check_output([*compiler.split(), f"-print-file-name={name}"], text=True)
-    if not os.path.isabs(path):
-        raise SystemExit(f"{compiler} has no {name}: the sanitizer builds need gcc's")
-    return path.strip()

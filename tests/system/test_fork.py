@@ -69,7 +69,7 @@ def test_pages_cached_at_one_fork_and_live_at_the_next_are_inherited(run_python)
     assert run_python(script(body)).stdout == "inherited\n"
 
 
-@pytest.mark.unsanitized("its own allocator can be locked in the child", under="address")
+@pytest.mark.unsanitized("its quarantine can be locked in the child", under="address")
 def test_no_lock_or_worker_is_stuck_in_the_child_of_a_busy_process(run_python):
     body = """
         from concurrent.futures import ThreadPoolExecutor

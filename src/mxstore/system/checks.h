@@ -27,9 +27,7 @@ __attribute__((noreturn, cold, unused)) static void mx_check_failed(const char *
 #endif
 
 #if defined(MXSTORE_CHECKED) && defined(__SANITIZE_ADDRESS__)
-#include <pthread.h>
 #include <sanitizer/asan_interface.h>
-#include <sched.h>
 
 #include "pages.h"
 
@@ -73,30 +71,7 @@ static inline void mx_unpoison(uintptr_t start, size_t nbytes) {
     }
     __asan_unpoison_memory_region((void *)start, nbytes);
 }
-
-typedef struct {
-    void *(*run)(void *);
-    void *argument;
-    int begun;
-} mx_launch;
-
-static inline void *mx_begin_thread(void *context) {
-    mx_launch launch = *(mx_launch *)context;
-    __atomic_store_n(&((mx_launch *)context)->begun, 1, __ATOMIC_RELEASE);
-    return launch.run(launch.argument);
-}
-
-/* gcc 12's runtime allocates as a thread begins, and does not hold its allocator's locks across
- * fork. A child that was forked meanwhile would hang, so this waits until that is over. */
-static inline int mx_create_thread(pthread_t *thread, const pthread_attr_t *attributes,
-                                   void *(*run)(void *), void *argument) {
-    mx_launch launch = {run, argument, 0};
-    int error = pthread_create(thread, attributes, mx_begin_thread, &launch);
-    while (!error && !__atomic_load_n(&launch.begun, __ATOMIC_ACQUIRE)) sched_yield();
-    return error;
-}
 #else
-#define mx_create_thread pthread_create
 #define mx_poison(start, nbytes) ((void)sizeof((start) + (nbytes)))
 #define mx_unpoison(start, nbytes) ((void)sizeof((start) + (nbytes)))
 #endif

@@ -23,7 +23,7 @@ static inline int mx_start_thread_with(const pthread_attr_t *attributes, void *(
     sigdelset(&blocked, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     pthread_t thread;
-    int started = mx_create_thread(&thread, attributes, run, argument) == 0;
+    int started = pthread_create(&thread, attributes, run, argument) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (started) {
         pthread_setname_np(thread, name);
