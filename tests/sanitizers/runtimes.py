@@ -47,13 +47,15 @@ def environment(sanitizer: str, log: Path) -> dict[str, str]:
     runtimes = Path(os.environ["SANITIZER_RUNTIMES"])  # The Makefile sets it.
     # An abort makes pytest print the test that was running.
     options = f"log_path='{log}':abort_on_error=1:allocator_may_return_null=1"
+    # gcc 12 misaligns AVX-512's vectors on the fake stack that this check needs.
+    real_stack = "detect_stack_use_after_return=0"
     return {
         **{name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
         "MXSTORE_SANITIZE": sanitizer,
         "LD_PRELOAD": ":".join(str(runtimes / name) for name in LIBRARIES[sanitizer]),
         "PYTHONMALLOC": "malloc",  # Or objects would lie unseen inside Python's arenas.
         # Python frees little at exit, so a search for leaks would report most of its heap.
-        "ASAN_OPTIONS": f"{options}:detect_leaks=0:malloc_context_size=8",
+        "ASAN_OPTIONS": f"{options}:{real_stack}:detect_leaks=0:malloc_context_size=8",
         # Beside AddressSanitizer, gcc's runtime sends only its summary to the log.
         "UBSAN_OPTIONS": f"{options}:print_summary=1:report_error_type=1:print_stacktrace=1",
         "TSAN_OPTIONS": f"{options}:abort_on_error=0:die_after_fork=0:atexit_sleep_ms=0",
