@@ -1,6 +1,7 @@
 """Real jobs are followed. Each waits for a line on its input before it takes its next step."""
 
 import fcntl
+import io
 import json
 import os
 import pty
@@ -11,12 +12,15 @@ import struct
 import subprocess
 import sys
 import termios
+from unittest.mock import Mock
 
 import pytest
 from profiler.reports.builder import Builder
+from rich.console import Console
 from waiting import PATIENCE_SECONDS, eventually
 
 import mxstore as mxs
+from mxstore.cli import follow
 from mxstore.profiler import following
 from mxstore.profiler.file import to_tables, write_tables
 from mxstore.system.processes import own_identity
@@ -140,6 +144,15 @@ def test_ctrl_c_restores_a_small_terminal_and_leaves_the_job_running(start, star
     assert (status, job.poll()) == (130, None) and output.isascii()
     assert output.endswith(f"{SHOW_CURSOR}mxstore: interrupted\r\n")
     assert max(map(len, re.split(r"[\r\n]", re.sub(r"\x1b\[[?0-9;]*[a-zA-Z]", "", output)))) <= 40
+
+
+def test_ctrl_c_during_the_first_frame_restores_the_cursor_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(follow, "_waiting", Mock(side_effect=[KeyboardInterrupt, "Waiting"]))
+    console = Console(file=io.StringIO(), force_terminal=True)
+    with pytest.raises(KeyboardInterrupt):
+        follow._draw(following.Follower(tmp_path / "job.mxprof"), console)
+    assert console.file.getvalue().endswith(SHOW_CURSOR)
 
 
 @pytest.fixture

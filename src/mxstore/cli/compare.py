@@ -28,6 +28,7 @@ from mxstore.cli.compare_output import (
 )
 from mxstore.cli.compare_runs import Arm, Input, Run, measure
 from mxstore.cli.output import plain_console, say
+from mxstore.cli.progress import showing
 from mxstore.hooks.inheritance import BOOTSTRAP
 
 
@@ -127,7 +128,7 @@ def _progress(title: str, index: int, total: int) -> Iterator[None]:
         refresh_per_second=1,  # Drawing takes processor time from the job.
     )
     bar.add_task(title, total=total, completed=index)
-    with bar:
+    with showing(bar):
         yield
 
 

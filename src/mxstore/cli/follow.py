@@ -65,8 +65,9 @@ def _log(follower: Follower, describe: Callable[[], str]) -> bool:
 def _draw(follower: Follower, console: Console) -> None:
     screen, size = _Screen(follower), console.size
     with Live(
-        screen, console=console, auto_refresh=False, vertical_overflow="crop", redirect_stdout=False
+        console=console, auto_refresh=False, vertical_overflow="crop", redirect_stdout=False
     ) as live:
+        live.update(screen)  # If Live drew it on entry, Ctrl-C then would leave the cursor hidden.
         for has_changed in _looks(follower):
             if has_changed or size != console.size:
                 size = console.size

@@ -13,6 +13,16 @@ from mxstore.cli.output import plain_console
 
 
 @contextlib.contextmanager
+def showing(bar: Progress) -> Iterator[None]:
+    """Unlike `with bar`, it restores the cursor after a Ctrl-C during the first frame."""
+    try:
+        bar.start()
+        yield
+    finally:
+        bar.stop()
+
+
+@contextlib.contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     """Yields a function of the bytes done and their total. The bar is erased at the end."""
     console = plain_console(stderr=True)
@@ -20,7 +30,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     if not (sys.stderr and sys.stderr.isatty() and console.is_interactive):
         yield lambda done, total: None
         return
-    with Progress(
+    bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         DownloadColumn(binary_units=True),
@@ -28,6 +38,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
         console=console,
         transient=True,
         redirect_stdout=False,
-    ) as bar:
+    )
+    with showing(bar):
         task = bar.add_task(printable(title), total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
